@@ -1,0 +1,31 @@
+-- Uncensored samples with their role around one test period. Every label counts as lasting its
+-- whole horizon, so that a role never depends on how soon a barrier was touched.
+CREATE MACRO purged_split(test_start, test_end, embargo := NULL) AS TABLE
+WITH marked AS (
+    SELECT
+        s.* EXCLUDE (snapshot),
+        s.t0 >= {{utc: test_start}} AND s.t0 < {{utc: test_end}} AS _is_test
+    FROM $stored_samples AS s
+    WHERE s.outcome <> 'censored'
+), information AS (
+    SELECT
+        epoch_ns(min(m.t0)) AS _start,
+        epoch_ns(max(m.t0)) + $horizon AS _end,
+        CASE
+            WHEN embargo IS NULL THEN $embargo
+            WHEN epoch_ns(embargo::INTERVAL) >= 0 THEN epoch_ns(embargo::INTERVAL)
+            ELSE error('the embargo is negative')
+        END AS _embargo
+    FROM marked AS m
+    WHERE _is_test
+)
+SELECT
+    m.* EXCLUDE (_is_test),
+    CASE
+        WHEN _is_test THEN 'test'
+        WHEN epoch_ns(m.t0) <= _end AND epoch_ns(m.t0) + $horizon >= _start THEN 'purged'
+        WHEN epoch_ns(m.t0) > _end AND epoch_ns(m.t0) <= _end + _embargo THEN 'embargoed'
+        ELSE 'train'
+    END AS role
+FROM marked AS m, information
+ORDER BY m.t0, m.symbol;

@@ -1,0 +1,30 @@
+-- One feature of kind imbalance, spread, momentum or volatility, from the quotes before t0.
+WITH windows AS (
+    SELECT e.*, $feature AS stored, opening.mid AS opening_mid, e.number - opening.number - 1 AS span
+    FROM expected AS e
+    JOIN claimed AS c ON c.t0 = e.t0
+    ASOF JOIN updates AS opening ON e.t0 - $window > opening.time
+), variances AS (
+    SELECT t0, sum(squared_return) OVER (ORDER BY number RANGE BETWEEN span PRECEDING AND CURRENT ROW)
+        AS variance
+    FROM (
+        SELECT number, squared_return, 0 AS span FROM updates
+        UNION ALL BY NAME
+        SELECT number, t0, span FROM windows WHERE span >= 0
+    )
+    WHERE $kind = 'volatility'
+    QUALIFY t0 IS NOT NULL
+), computed AS (
+    SELECT t0, stored, nullif(CASE $kind
+        WHEN 'imbalance' THEN (bid_size - ask_size) / (bid_size + ask_size)
+        WHEN 'spread' THEN (ask - bid) / mid * 1e4
+        WHEN 'momentum' THEN mid / opening_mid - 1
+        WHEN 'volatility' THEN sqrt(coalesce(variance, 0))
+    END, 'NaN') AS value
+    FROM windows LEFT JOIN variances USING (t0)
+)
+SELECT {{named: $symbol; t0}} || $name || ' is ' || coalesce(stored::VARCHAR, 'null')
+    || ', but the ticks before t0 give ' || coalesce(value::VARCHAR, 'null')
+FROM computed
+WHERE {{differs: stored; value; 1e-9}}
+ORDER BY t0;

@@ -1,0 +1,1 @@
+coalesce(epoch_ns(half_life::INTERVAL), $half_life)

@@ -1,0 +1,7 @@
+-- The rows of the training set at the cutoff $1, as of the snapshot $2.
+SELECT s.* EXCLUDE (snapshot)
+FROM $stored_samples AS s
+WHERE s.snapshot <= $2
+  AND s.outcome <> 'censored'
+  AND s.known_time <= $1
+  AND ($train IS NULL OR s.t0 >= {{instant: epoch_ns($1) - $train}})

@@ -1,0 +1,1 @@
+weight := $weight, decay := $1, oldest := $oldest, half_life := NULL

@@ -1,0 +1,1 @@
+SELECT sha256, record FROM $stored_commits WHERE snapshot = $number;

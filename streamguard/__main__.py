@@ -1,0 +1,3 @@
+from streamguard.cli.main import main
+
+main()

@@ -1,0 +1,99 @@
+"""Arrow columns to NumPy and back, without copying where that is possible.
+
+These work on buffers because `pyarrow.array` and `to_numpy` import pandas wherever it is
+installed, which takes longer than ingesting a million ticks.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+TIME = pa.timestamp("ns", "UTC")
+TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def present(column: pa.Array | pa.ChunkedArray) -> Array:
+    """True where a column is not null."""
+    return to_mask(column.is_valid())
+
+
+def to_mask(column: pa.Array | pa.ChunkedArray) -> Array:
+    return to_numpy(column.cast(pa.uint8())).astype(bool)
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> Array:
+    """A read-only view of numbers, times (as int64) or a dictionary's codes."""
+    array = whole(column)
+    if pa.types.is_dictionary(array.type):
+        array = array.indices
+    letter = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    dtype = np.dtype(
+        f"{'f' if pa.types.is_floating(array.type) else letter}{array.type.byte_width}"
+    )
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    values.flags.writeable = False
+    return np.where(present(array), values, dtype.type(null)) if array.null_count else values
+
+
+def to_arrow(
+    values: Array, kind: pa.DataType | None = None, valid: Array | None = None
+) -> pa.Array:
+    """An Arrow column over the same memory. `valid` is false where it is to be null."""
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(_bits(valid))
+    data = _bits(values) if values.dtype == bool else np.ascontiguousarray(values)
+    kind = kind or pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(data)])
+
+
+def nan_as_null(values: Array) -> pa.Array:
+    return to_arrow(values, valid=values == values)
+
+
+def to_text(codes: Array, words: Sequence[str], valid: Array | None = None) -> pa.Array:
+    """A text column from positions in a list of words."""
+    encoded = [word.encode() for word in words]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    dictionary = pa.StringArray.from_buffers(
+        len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
+    )
+    indices = to_arrow(codes.astype(np.int32, copy=False), valid=valid)
+    return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
+
+
+def from_text(column: pa.Array | pa.ChunkedArray) -> tuple[Array, list[str]]:
+    """Codes (-1 for null) and the distinct words that they stand for."""
+    array = whole(column)
+    if not pa.types.is_dictionary(array.type):
+        array = array.dictionary_encode()
+    return to_numpy(array, null=-1), array.dictionary.to_pylist()
+
+
+def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:
+    """The table with these columns added or replaced."""
+    merged = dict(zip(table.column_names, table.columns, strict=True)) | columns
+    return make_table(merged)
+
+
+def make_table(columns: dict[str, Any]) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def concat(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables end to end. A column that some lack is null in their rows."""
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="default")
+
+
+def _bits(flags: Array) -> Array:
+    return np.packbits(flags, bitorder="little")

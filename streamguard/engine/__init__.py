@@ -1,0 +1,1 @@
+"""Ticks in, samples out. Nothing here does I/O."""

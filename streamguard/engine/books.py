@@ -1,0 +1,65 @@
+"""Making, growing and saving the memory of one symbol."""
+
+import numpy as np
+
+from streamguard.columns import Array
+from streamguard.engine import layout as at
+from streamguard.engine.layout import Book
+
+_FIRST_LENGTH = 16
+# The fields of Book that make up each ring, by the prefix of its two counters.
+_RINGS = {"label": ("labels", "features"), "mark": ("mark_times", "marks"), "trade": ("trades",)}
+_LABEL_COUNTERS = (
+    "label_head",
+    "label_expiry",
+    "label_tail",
+    "censored_before",
+    "concurrency",
+    "upper_size",
+    "lower_size",
+)
+
+
+def new_book(feature_count: int) -> Book:
+    state = np.zeros(1, at.STATE)
+    state["clock"] = at.NEVER
+    return Book(
+        state=state,
+        readings=np.zeros(at.READINGS),
+        cursors=np.zeros(feature_count, np.int64),
+        labels=np.zeros(_FIRST_LENGTH, at.LABEL),
+        features=np.zeros((_FIRST_LENGTH, feature_count)),
+        upper=np.zeros(2 * _FIRST_LENGTH, at.BARRIER),
+        lower=np.zeros(2 * _FIRST_LENGTH, at.BARRIER),
+        mark_times=np.zeros(_FIRST_LENGTH, np.int64),
+        marks=np.zeros((_FIRST_LENGTH, at.READINGS)),
+        trades=np.zeros(_FIRST_LENGTH, at.WAITING_TRADE),
+    )
+
+
+def copy_without_labels(book: Book) -> Book:
+    """A book that takes the same samples from here on, and has none yet."""
+    kept = ("state", "readings", "cursors", "mark_times", "marks", "trades")
+    copy = new_book(len(book.cursors))._replace(**{k: getattr(book, k).copy() for k in kept})
+    for counter in _LABEL_COUNTERS:
+        copy.state[counter] = 0
+    return copy
+
+
+def with_room(book: Book) -> Book:
+    """The book with each full ring doubled."""
+    state = book.state[0]
+    grown: dict[str, Array] = {}
+    for ring, fields in _RINGS.items():
+        if state[f"{ring}_tail"] - state[f"{ring}_head"] == len(getattr(book, fields[0])):
+            # Entry n moves to n modulo the new length, which is its place in one of two copies.
+            fields += ("upper", "lower") if ring == "label" else ()
+            grown |= {name: np.concatenate([getattr(book, name)] * 2) for name in fields}
+    return book._replace(**grown)
+
+
+def open_slots(book: Book) -> tuple[Array, Array]:
+    """The numbers of the labels that have not matured, and their places in the ring."""
+    state = book.state[0]
+    numbers = np.arange(state["label_head"], state["label_tail"])
+    return numbers, numbers & (len(book.labels) - 1)

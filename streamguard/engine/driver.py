@@ -1,0 +1,234 @@
+"""The engine as Python sees it: tables of ticks in, tables of samples and gaps out."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard import codes, limits
+from streamguard.columns import TIME, Array, make_table, nan_as_null, to_arrow, to_numpy, to_text
+from streamguard.engine import books, step
+from streamguard.engine import layout as at
+from streamguard.engine.layout import BPS, NEVER, Book, Feed, Output
+from streamguard.spec import FEATURE_KINDS, Spec
+from streamguard.times import LONGEST
+
+Span = tuple[str, int, int]  # a symbol, its first row and its end
+Sink = Callable[[pa.Table], None]
+
+# Not a power of two, so that the columns of one sample do not compete for one cache set.
+_OUTPUT_ROWS = 65_000
+_OUTPUT_GAPS = 4_096
+
+
+def _discard(table: pa.Table) -> None:
+    pass
+
+
+class Engine:
+    """Keeps a book for each symbol, and hands matured samples and ended gaps to its sinks."""
+
+    def __init__(self, spec: Spec, on_samples: Sink = _discard, on_gaps: Sink = _discard) -> None:
+        self.spec = spec
+        self.books: dict[str, Book] = {}
+        self.on_samples = on_samples
+        self.on_gaps = on_gaps
+        self._rules = _rules(spec)
+        self._features = np.array(
+            [(FEATURE_KINDS.index(f.kind), f.window or 0) for f in spec.features.values()],
+            at.FEATURE,
+        )
+        self._output = self._new_output(_OUTPUT_ROWS)
+        one = to_arrow(np.ones(1))
+        self._probe = make_feed(
+            make_table({"recv_time": one.cast("int64"), "bid": one, "ask": one})
+        )
+        self._probe_output = self._new_output(1)
+        self._probe_rules = self._rules.copy()
+        self._probe_rules["horizon"] = 2 * LONGEST  # so that no sample leaves the copy
+        # The symbol of each kernel call since the last flush, and the output counts after it.
+        self._calls: list[tuple[str, int, int]] = []
+
+    def run(self, feed: Feed, spans: Iterable[Span]) -> None:
+        """Take the ticks, and fill in their `time` and `reason`."""
+        for span in spans:
+            self.take(feed, *span)
+        self.flush()
+
+    def take(self, feed: Feed, symbol: str, start: int, stop: int) -> None:
+        """Take some rows of one symbol. What they give may wait for `flush`."""
+        if symbol not in self.books:
+            self.books[symbol] = books.new_book(len(self._features))
+        while True:
+            book, output = self.books[symbol], self._output
+            start = step.run(self._rules, self._features, book, feed, output, start, stop)
+            samples, gaps = output.written.tolist()
+            self._calls.append((symbol, samples, gaps))
+            if start == stop:
+                return
+            if samples == _OUTPUT_ROWS or gaps == _OUTPUT_GAPS:
+                self.flush()
+            else:
+                self.books[symbol] = books.with_room(book)
+
+    def flush(self) -> None:
+        calls, self._calls = self._calls, []
+        if not calls or not self._output.written.any():
+            return
+        output = self._output
+        symbols, sample_ends, gap_ends = zip(*calls, strict=True)
+        if sample_ends[-1]:
+            count = sample_ends[-1]
+            integers, floats = output.integers[:, :count].copy(), output.floats[:, :count].copy()
+            self.on_samples(self._samples(_symbol_column(symbols, sample_ends), integers, floats))
+        if gap_ends[-1]:
+            self.on_gaps(_gaps(_symbol_column(symbols, gap_ends), output.gaps[: gap_ends[-1]]))
+        output.written[:] = 0
+
+    def peek(self, symbol: str, time: int) -> tuple[Array, Array]:
+        """The `t0` and features of the samples that a quote at `time` would take.
+
+        The kernel is given such a quote on a copy of the book. Its prices are made up, since no
+        sample up to `time` may read them.
+        """
+        clock = self.clock(symbol)
+        if clock is None or time <= clock:
+            return np.empty(0, np.int64), np.empty((0, len(self._features)))
+        book = books.copy_without_labels(self.books[symbol])
+        self._probe.time[0] = time
+        self._probe_output.written[:] = 0
+        arguments = (self._probe, self._probe_output, 0, 1)
+        while step.run(self._probe_rules, self._features, book, *arguments) == 0:
+            book = books.with_room(book)
+        taken = book.state[0]["label_tail"]
+        return book.labels["t0"][:taken], book.features[:taken]
+
+    def clock(self, symbol: str) -> int | None:
+        book = self.books.get(symbol)
+        clock = NEVER if book is None else int(book.state[0]["clock"])
+        return None if clock == NEVER else clock
+
+    def open_labels(self) -> pa.Table:
+        """The samples that have been taken and have not matured."""
+        t0, censored, features = [np.empty(0, np.int64)], [np.empty(0, bool)], []
+        for book in self.books.values():
+            numbers, slots = books.open_slots(book)
+            t0.append(book.labels["t0"][slots])
+            censored.append(numbers < book.state[0]["censored_before"])
+            features.append(book.features[slots])
+        starts = np.concatenate(t0)
+        values = np.concatenate([np.empty((0, len(self._features))), *features])
+        return make_table(
+            {
+                "symbol": _symbol_column(self.books, np.cumsum([len(part) for part in t0])[1:]),
+                "t0": to_arrow(starts, TIME),
+                "matures_after": to_arrow(starts + self.spec.horizon, TIME),
+                "censored": to_arrow(np.concatenate(censored)),
+            }
+            | self._feature_columns(values.T)
+        )
+
+    def _new_output(self, rows: int) -> Output:
+        return Output(
+            written=np.zeros(2, np.int64),
+            integers=np.zeros((at.LABEL_SIGN + 1, rows), np.int64),
+            floats=np.zeros((at.FIRST_FEATURE + len(self._features), rows)),
+            gaps=np.zeros(_OUTPUT_GAPS, at.GAP),
+        )
+
+    def _feature_columns(self, values: Array) -> dict[str, pa.Array]:
+        return dict(zip(self.spec.features, map(nan_as_null, values), strict=True))
+
+    def _samples(self, symbols: pa.Array, integers: Array, floats: Array) -> pa.Table:
+        known = integers[at.OUTCOME] != codes.CENSORED
+        return make_table(
+            {
+                "symbol": symbols,
+                "t0": to_arrow(integers[at.T0], TIME),
+                "t1": to_arrow(integers[at.T1], TIME, known),
+                "known_time": to_arrow(integers[at.KNOWN_TIME], TIME),
+                "outcome": to_text(integers[at.OUTCOME], codes.OUTCOMES),
+                "ret": to_arrow(floats[at.RET], valid=known),
+                "label": to_arrow(integers[at.LABEL_SIGN].astype(np.int8), valid=known),
+                "concurrency": to_arrow(integers[at.CONCURRENCY], valid=known),
+                "uniqueness": to_arrow(floats[at.UNIQUENESS], valid=known),
+                "exclusive_share": to_arrow(floats[at.EXCLUSIVE_SHARE], valid=known),
+                "attribution": to_arrow(floats[at.ATTRIBUTION], valid=known),
+            }
+            | self._feature_columns(floats[at.FIRST_FEATURE :])
+        )
+
+
+def make_feed(ticks: pa.Table) -> Feed:
+    """The kernel's view of a table in the layout of `streamguard.ticks`."""
+    names = set(ticks.column_names)
+
+    def column(name: str, dtype: str, absent: float) -> Array:
+        if name not in names:
+            return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
+        values = to_numpy(ticks[name], null=absent)
+        # Always read-only, or numba would compile the kernel for each mixture.
+        values.flags.writeable = False
+        return values
+
+    numbers = ("bid", "ask", "bid_size", "ask_size", "price", "size")
+    return Feed(
+        column("kind", "i1", codes.QUOTE),
+        to_numpy(ticks["recv_time"]).copy(),
+        column("reason", "i1", codes.ACCEPTED).copy(),
+        *(column(name, "f8", math.nan) for name in numbers),
+        side=column("side", "i1", 0),
+        lost=column("lost", "i8", 0),
+    )
+
+
+@lru_cache(maxsize=16)
+def _filled(length: int, dtype: str, value: float) -> Array:
+    values = np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype)
+    values.flags.writeable = False
+    return values
+
+
+def _rules(spec: Spec) -> Array:
+    label, cusum_bps = spec.label, spec.sampling.cusum_bps
+    values = {
+        "every": spec.sampling.every or 0,
+        "ticks": spec.sampling.ticks or 0,
+        "cusum_ratio": math.exp(min(cusum_bps * BPS, 100) - at.SLACK) if cusum_bps else 0,
+        "horizon": label.horizon,
+        "max_gap": label.max_gap,
+        "max_lateness": spec.max_lateness,
+        "lookback": spec.lookback,
+        "take_profit": (label.take_profit_bps or 0) * BPS,
+        "stop_loss": (label.stop_loss_bps or 0) * BPS,
+        "take_profit_vol": label.take_profit_vol or 0,
+        "stop_loss_vol": label.stop_loss_vol or 0,
+        "floor": label.floor_bps * BPS,
+        "volatility_feature": list(spec.features).index(label.volatility or "")
+        if label.volatility
+        else 0,
+        "max_open": limits.MAX_OPEN_LABELS,
+        "max_waiting": limits.MAX_WAITING_TRADES,
+    }
+    return np.array([tuple(values[name] for name in at.RULES.names or ())], at.RULES)
+
+
+def _symbol_column(symbols: Iterable[str], ends: Iterable[int]) -> pa.Array:
+    """Each symbol repeated up to its end. A symbol may come more than once."""
+    positions: dict[str, int] = {}
+    runs = np.array([positions.setdefault(name, len(positions)) for name in symbols], np.int32)
+    return to_text(np.repeat(runs, np.diff([0, *ends])), list(positions))
+
+
+def _gaps(symbols: pa.Array, gaps: Array) -> pa.Table:
+    return make_table(
+        {
+            "symbol": symbols,
+            "start_time": to_arrow(gaps["start"].copy(), TIME),
+            "end_time": to_arrow(gaps["end"].copy(), TIME),
+            "cause": to_text(gaps["cause"], codes.GAP_CAUSES),
+            "lost": to_arrow(gaps["lost"].copy()),
+        }
+    )

@@ -1,0 +1,235 @@
+"""The kernel: one symbol's ticks, in order of arrival.
+
+A quote is only *pending* until a later one arrives, since another with the same time may
+replace it. That later quote moves the clock, and everything before its time is then final.
+
+A part that returns False has found a ring or the output full. It has left the state such that
+the same tick can be given again once there is room.
+"""
+
+import math
+from collections.abc import Callable
+
+from streamguard import codes
+from streamguard.columns import Array
+from streamguard.engine import features as feature_math
+from streamguard.engine import labels
+from streamguard.engine.compiling import SOURCES_HASH, kernel, part
+from streamguard.engine.features import next_multiple
+from streamguard.engine.layout import FOREVER, GAPS_WRITTEN, MID, NEVER, Book, Feed, Output, Record
+from streamguard.engine.validity import quote_fault, trade_fault
+
+
+@part
+def _take_trades(rules: Record, features: Array, book: Book, before: int) -> bool:
+    state = book.state[0]
+    while state.trade_head < state.trade_tail:
+        trade = book.trades[state.trade_head & (len(book.trades) - 1)]
+        if trade.time >= before:
+            break
+        if not feature_math.mark(rules, features, book, trade.time):
+            return False
+        feature_math.count_trade(book, trade)
+        state.trade_head += 1
+    return True
+
+
+@part
+def _queue_trade(book: Book, time: int, price: float, size: float, side: int) -> bool:
+    state = book.state[0]
+    mask = len(book.trades) - 1
+    if state.trade_tail - state.trade_head > mask:
+        return False
+    place = state.trade_tail
+    state.trade_tail += 1
+    while place > state.trade_head and book.trades[(place - 1) & mask].time > time:
+        book.trades[place & mask] = book.trades[(place - 1) & mask]
+        place -= 1
+    trade = book.trades[place & mask]
+    trade.time, trade.price, trade.side = time, price, side
+    trade.size = 0.0 if math.isnan(size) else size
+    return True
+
+
+@part
+def _triggers(rules: Record, state: Record, mid: float) -> bool:
+    """Whether this update triggers tick-count or CUSUM sampling."""
+    if rules.ticks > 0:
+        state.updates += 1
+        if state.updates < rules.ticks:
+            return False
+        state.updates = 0
+        return True
+    # The filter's two sums are the log distances from the low and the high since it last fired.
+    state.low, state.high = min(state.low, mid), max(state.high, mid)
+    if mid < state.low * rules.cusum_ratio and mid * rules.cusum_ratio > state.high:
+        return False
+    state.low = state.high = mid
+    return True
+
+
+@part
+def _apply_pending(rules: Record, book: Book) -> None:
+    state = book.state[0]
+    mid = (state.pending_bid + state.pending_ask) / 2
+    log_return = 0.0
+    if mid != book.readings[MID] and state.clock != state.first_time:
+        log_return = math.log(mid / book.readings[MID])
+    book.readings[MID] = mid
+    if rules.lookback > 0:
+        feature_math.count_update(book, log_return)
+    if log_return != 0:
+        labels.attribute(state, log_return)
+        labels.touch(book, state.clock)
+    state.bid, state.ask = state.pending_bid, state.pending_ask
+    state.bid_size, state.ask_size = state.pending_bid_size, state.pending_ask_size
+    state.pending = False
+    triggered = rules.every == 0 and _triggers(rules, state, mid)
+    if triggered and state.clock - rules.lookback >= state.first_time:
+        state.next_t0 = state.clock + 1
+
+
+@part
+def _sample(rules: Record, features: Array, book: Book, t0: int) -> bool:
+    state = book.state[0]
+    if state.label_tail - state.label_head >= rules.max_open:
+        state.skipped += 1
+        return True
+    if state.label_tail - state.label_head == len(book.labels):
+        return False
+    values = book.features[state.label_tail & (len(book.labels) - 1)]
+    feature_math.compute(features, book, t0, values)
+    take_profit, stop_loss = rules.take_profit, rules.stop_loss
+    if rules.take_profit_vol > 0:
+        take_profit = max(rules.take_profit_vol * values[rules.volatility_feature], rules.floor)
+    if rules.stop_loss_vol > 0:
+        stop_loss = max(rules.stop_loss_vol * values[rules.volatility_feature], rules.floor)
+    labels.open_label(book, t0, take_profit, stop_loss)
+    return True
+
+
+@part
+def _advance(rules: Record, features: Array, book: Book, output: Output, time: int) -> bool:
+    """Settle everything between the clock and a valid quote at `time`."""
+    state = book.state[0]
+    if state.pending and time > state.clock:
+        # Trades at the update's own time come first: they are signed by the mid before it.
+        if not _take_trades(rules, features, book, state.clock + 1):
+            return False
+        if not feature_math.mark(rules, features, book, state.clock):
+            return False
+        _apply_pending(rules, book)
+    last_t0 = min(time, state.clock + rules.max_gap)
+    if state.gap_cause == codes.NO_GAP and last_t0 < time:
+        state.gap_cause = codes.SILENCE
+    while True:
+        sampling = state.next_t0 <= last_t0
+        until = state.next_t0 if sampling else time
+        if state.gap_cause != codes.NO_GAP:
+            labels.censor(state)
+        if not _take_trades(rules, features, book, until):
+            return False
+        labels.expire(book, rules.horizon, until)
+        if not labels.mature(book, output, rules.horizon, until, time + 1):
+            return False
+        if not sampling:
+            break
+        if not _sample(rules, features, book, until):
+            return False
+        state.next_t0 = until + rules.every if rules.every > 0 else FOREVER
+    return state.gap_cause == codes.NO_GAP or _end_gap(rules, state, output, time)
+
+
+@part
+def _end_gap(rules: Record, state: Record, output: Output, time: int) -> bool:
+    if output.written[GAPS_WRITTEN] == len(output.gaps):
+        return False
+    gap = output.gaps[output.written[GAPS_WRITTEN]]
+    output.written[GAPS_WRITTEN] += 1
+    gap.start, gap.end = state.clock, time
+    gap.cause, gap.lost = state.gap_cause, state.lost
+    state.gap_cause, state.lost, state.gap_end = codes.NO_GAP, 0, time
+    if state.next_t0 <= time:
+        state.next_t0 = next_multiple(time, rules.every)
+    return True
+
+
+@part
+def _begin(rules: Record, state: Record, time: int) -> None:
+    state.first_time = state.gap_end = state.integrated_to = time
+    state.gap_cause, state.lost = codes.NO_GAP, 0
+    state.low, state.high = math.inf, 0.0
+    state.next_mark = NEVER if rules.lookback > 0 else FOREVER
+    state.next_t0 = FOREVER
+    if rules.every > 0:
+        state.next_t0 = next_multiple(time + rules.lookback, rules.every)
+
+
+@part
+def _quote(
+    rules: Record, features: Array, book: Book, feed: Feed, output: Output, row: int
+) -> bool:
+    state = book.state[0]
+    fault = quote_fault(feed.bid[row], feed.ask[row], feed.bid_size[row], feed.ask_size[row])
+    if fault != codes.ACCEPTED:
+        feed.reason[row] = fault
+        return True
+    time = feed.time[row]
+    if time < state.clock:
+        if time < state.clock - rules.max_lateness:
+            feed.reason[row] = codes.LATE
+            state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
+            return True
+        time = feed.time[row] = state.clock
+    if state.clock == NEVER:
+        _begin(rules, state, time)
+    elif time > state.clock or state.gap_cause != codes.NO_GAP:  # noqa: SIM102
+        if not _advance(rules, features, book, output, time):
+            return False
+    state.clock = time
+    state.pending = True
+    state.pending_bid, state.pending_ask = feed.bid[row], feed.ask[row]
+    state.pending_bid_size, state.pending_ask_size = feed.bid_size[row], feed.ask_size[row]
+    return True
+
+
+@part
+def _trade(rules: Record, book: Book, feed: Feed, row: int) -> bool:
+    state = book.state[0]
+    fault = trade_fault(feed.price[row], feed.size[row])
+    if fault == codes.ACCEPTED and state.trade_tail - state.trade_head >= rules.max_waiting:
+        fault = codes.NO_QUOTES
+    if fault != codes.ACCEPTED:
+        feed.reason[row] = fault
+        return True
+    feed.time[row] = max(feed.time[row], state.clock)
+    return _queue_trade(book, feed.time[row], feed.price[row], feed.size[row], feed.side[row])
+
+
+def _compile(sources_hash: str) -> Callable[..., int]:
+    def run(
+        spec: Array, features: Array, book: Book, feed: Feed, output: Output, start: int, stop: int
+    ) -> int:
+        """Take the rows from `start` to `stop`, and return the first that there was no room for."""
+        _ = sources_hash
+        rules = spec[0]
+        state = book.state[0]
+        for row in range(start, stop):
+            if feed.reason[row] != codes.ACCEPTED:
+                if feed.reason[row] == codes.BACKLOG:
+                    state.gap_cause = codes.LOST_TICKS
+            elif feed.kind[row] == codes.QUOTE:
+                if not _quote(rules, features, book, feed, output, row):
+                    return row
+            elif feed.kind[row] == codes.TRADE:
+                if not _trade(rules, book, feed, row):
+                    return row
+            else:
+                state.gap_cause = codes.LOST_TICKS
+                state.lost += feed.lost[row]
+        return stop
+
+    return kernel(run)
+
+
+run = _compile(SOURCES_HASH)

@@ -1,0 +1,36 @@
+"""The errors that a user can cause or meet. Anything else is a bug, and crashes."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StreamguardError(Exception):
+    """Its message is complete: the command line prints it with no traceback."""
+
+    exit_status = 2
+
+
+class InputError(StreamguardError, ValueError):
+    """A spec, file, table or argument is wrong. Nothing was changed."""
+
+
+class RowError(InputError):
+    """One row of a table is wrong. Whoever knows where the table came from names the place."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(f"row {row + 1}: {problem}")
+        self.row = row
+        self.problem = problem
+
+
+class DamagedStore(StreamguardError):
+    """A store's files are not what its commits say."""
+
+    exit_status = 1
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word."""
+    known = list(choices)
+    close = get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,242 @@
+"""Ticks → engine → store. Every way in goes through the guard."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard import codes
+from streamguard.columns import concat, from_text, to_arrow, with_columns
+from streamguard.engine.driver import Span
+from streamguard.engine.grouping import by_symbol
+from streamguard.errors import InputError
+from streamguard.folding import clear_folds
+from streamguard.ledger import Ledger, SymbolLedger
+from streamguard.limits import MAX_SOURCES, MAX_SYMBOLS
+from streamguard.recording import Recorder
+from streamguard.sequencing import sequence
+from streamguard.spec import Spec
+from streamguard.store.writer import Writer
+from streamguard.ticks import (
+    BATCH_ROWS,
+    TickReader,
+    as_arrow,
+    in_time_order,
+    is_name,
+    losses,
+    values,
+)
+from streamguard.times import format_time, parse_time
+
+_WAITING_TABLES = 512
+_CHECKPOINT_SECONDS = 20.0
+
+
+class Guard:
+    """The one writer of a store. What it is given becomes durable and visible at `commit`."""
+
+    def __init__(self, store: str | os.PathLike[str], spec: Spec | None = None) -> None:
+        """Open the store, or make it with `spec` (else the default one) if there is none."""
+        if not isinstance(spec, Spec | None):
+            raise InputError(f"spec must be a Spec, such as sg.Spec.load({spec!r})")
+        self.writer = Writer(Path(store), spec)
+        self.spec = self.writer.spec
+        self._closed = False
+        self._checkpointed_at = time.monotonic()
+        try:
+            self._return_to_last_commit()
+        except BaseException:
+            self.writer.close()
+            raise
+
+    def _return_to_last_commit(self) -> None:
+        self.writer.discard()
+        self.recorder = Recorder(self.writer)
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = 0
+        self._refold_after: int | None = None
+        self._refolded: set[str] = set()
+        self.changed = False
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.recorder.ledger
+
+    def push(self, ticks: Any, *, refold: bool = False) -> None:
+        """Take plain ticks as Arrow, pandas or Polars: all of them, or none and an error.
+
+        `refold` clears again the folds whose cutoff these ticks come before.
+        """
+        self._require_open()
+        table = as_arrow(ticks)
+        if len(table):
+            plain = self.mark_future(TickReader(time_unit="ns").read(table))
+            self.require_room(plain)
+            self.check_folds(plain, refold)
+            self.append(in_time_order(sequence(plain, self.ledger.sources)))
+
+    def heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
+        """Promise that every tick of these symbols before `time` has been pushed."""
+        self._require_open()
+        promised = parse_time(time)
+        if promised > self._latest_credible():
+            raise InputError(f"the heartbeat {format_time(promised)} is in the future")
+        for ledger in self._ledgers_of(symbols).values():
+            if ledger.heartbeat is None or promised > ledger.heartbeat:
+                ledger.heartbeat = promised
+                self.changed = True
+
+    def report_gap(self, symbols: Iterable[str]) -> None:
+        """Record that ticks of these symbols were lost since their last. Open labels are censored."""
+        self._require_open()
+        self.drain()
+        for symbol, ledger in self._ledgers_of(symbols).items():
+            if ledger.clock is not None:
+                self.append(losses([symbol], ledger.clock))
+
+    def commit(self) -> int:
+        """Make everything so far durable and visible, clear folds, and return the snapshot."""
+        self._require_open()
+        if self.changed:
+            self.drain()
+            with self._closing_on_failure():
+                clear_folds(self.writer, self.recorder, self._refold_after)
+                self.writer.commit(self.ledger, self.recorder.engine.open_labels())
+                self._refold_after, self._refolded, self.changed = None, set(), False
+                if time.monotonic() - self._checkpointed_at > _CHECKPOINT_SECONDS:
+                    self.recorder.save_checkpoint()
+                    self._checkpointed_at = time.monotonic()
+        return self.writer.head.commit.snapshot
+
+    def close(self, *, keep_empty: bool = True) -> None:
+        """Commit, and release the store."""
+        if not self._closed:
+            self.commit()
+            with self._closing_on_failure():
+                self.recorder.save_checkpoint()
+            self._closed = True
+            self.writer.close(undo_creation=not keep_empty)
+
+    def __enter__(self) -> "Guard":
+        return self
+
+    def __exit__(self, kind: type | None, error: Any, trace: TracebackType | None) -> None:
+        # Each push is whole, so those that came before an exception are kept.
+        self.close()
+
+    # The steps below are shared with `ingest`, `rebuild` and the live service.
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commit what the block adds, or nothing of it."""
+        self.commit()
+        try:
+            yield
+        except BaseException:
+            if not self._closed:
+                with self._closing_on_failure():
+                    self._return_to_last_commit()
+            raise
+        self.commit()
+
+    def mark_future(self, ticks: pa.Table) -> pa.Table:
+        """Ignore the ticks stamped too far past their arrival, or past now if they have none."""
+        limit: Any = self._latest_credible()
+        if "arrival_time" in ticks.column_names:
+            limit = values(ticks, "arrival_time") + int(self.spec.max_skew)
+        future = values(ticks, "recv_time") > limit
+        if not future.any():
+            return ticks
+        reasons = np.where(future, np.int8(codes.FUTURE), values(ticks, "reason"))
+        return with_columns(ticks, reason=to_arrow(reasons))
+
+    def require_room(self, ticks: pa.Table) -> None:
+        _require_room("symbols", self.ledger.symbols, from_text(ticks["symbol"])[1], MAX_SYMBOLS)
+        if "source" in ticks.column_names:
+            _require_room(
+                "sources", self.ledger.sources, from_text(ticks["source"])[1], MAX_SOURCES
+            )
+
+    def check_folds(self, ticks: pa.Table, refold: bool) -> None:
+        """Refuse a new symbol's history behind cleared folds, or arrange to clear them again."""
+        last_cutoff, times = self.ledger.last_cutoff, values(ticks, "recv_time")
+        if last_cutoff is None or times.min() >= last_cutoff:
+            return
+        positions, symbols = from_text(ticks["symbol"])
+        for position in np.unique(positions[times < last_cutoff]).tolist():
+            symbol = symbols[position]
+            clock = self.ledger.symbols.get(symbol, SymbolLedger()).clock
+            start = int(times[positions == position].min())
+            if refold:
+                start = start if clock is None else max(start, clock)
+                if start < last_cutoff:
+                    earlier = self._refold_after
+                    self._refold_after = start if earlier is None else min(start, earlier)
+                self._refolded.add(symbol)
+            elif clock is None and symbol not in self._refolded:
+                raise InputError(
+                    f"{symbol!r} is new and starts at {format_time(start)}, but folds have "
+                    f"cleared up to {format_time(last_cutoff)} and would leave it out. Use "
+                    "--refold (refold=True in Python) to clear those cutoffs again under new numbers"
+                )
+
+    def append(self, ticks: pa.Table) -> None:
+        """Take admitted ticks in their order. Small tables wait, to share one run of the engine."""
+        for symbol in from_text(ticks["symbol"])[1]:
+            if symbol not in self.ledger.symbols:
+                self.ledger.symbols[symbol] = SymbolLedger()
+        self.changed = True
+        self._waiting.append(ticks)
+        self._waiting_rows += len(ticks)
+        if self._waiting_rows >= BATCH_ROWS or len(self._waiting) >= _WAITING_TABLES:
+            self.drain()
+
+    def drain(self) -> None:
+        """Run the engine on the ticks that are waiting."""
+        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        if waiting:
+            with self._closing_on_failure():
+                ticks = concat(waiting)
+                for start in range(0, len(ticks), BATCH_ROWS):
+                    self.record(*by_symbol(ticks.slice(start, BATCH_ROWS)))
+
+    def record(self, ticks: pa.Table, spans: list[Span]) -> None:
+        self.changed = True
+        self.recorder.record(ticks, spans)
+
+    def _ledgers_of(self, symbols: Iterable[str]) -> dict[str, SymbolLedger]:
+        names = [symbols] if isinstance(symbols, str) else list(symbols)
+        for name in names:
+            if not (isinstance(name, str) and is_name(name)):
+                raise InputError(f"{name!r} is not a symbol")
+        _require_room("symbols", self.ledger.symbols, names, MAX_SYMBOLS)
+        return {name: self.ledger.symbols.setdefault(name, SymbolLedger()) for name in names}
+
+    def _latest_credible(self) -> int:
+        return time.time_ns() + self.spec.max_skew
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InputError("this guard is closed. Open the store again with sg.Guard")
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        """A step that stops half way leaves a state that must never be committed."""
+        try:
+            yield
+        except BaseException:
+            if not self._closed:
+                self._closed = True
+                self.writer.close()
+            raise
+
+
+def _require_room(what: str, known: dict[str, Any], names: list[str], limit: int) -> None:
+    if len(known) + len(names) > limit and (count := len(known.keys() | set(names))) > limit:
+        raise InputError(f"that would make {count:,} {what}, and a store takes {limit:,}")

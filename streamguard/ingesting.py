@@ -1,0 +1,180 @@
+"""Files into a store: merged by time, checked against what it holds, and committed as one."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard import codes, limits
+from streamguard.columns import from_text
+from streamguard.engine.grouping import by_symbol
+from streamguard.engine.layout import NEVER
+from streamguard.errors import InputError, RowError
+from streamguard.guard import Guard
+from streamguard.sequencing import sequence
+from streamguard.sources.files import TickFile, find_files
+from streamguard.sources.merging import OutOfOrder, merged, sorted_on_disk
+from streamguard.spec import Spec
+from streamguard.store.segments import read_table
+from streamguard.store.sweeping import SCRATCH
+from streamguard.ticks import TickReader, in_time_order, values
+from streamguard.times import format_time
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass
+class Ingested:
+    """What one `ingest` did."""
+
+    snapshot: int = 0
+    files: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # the store already had these
+    ticks: int = 0
+    samples: int = 0
+    folds: int = 0
+    behind_folds: list[str] = field(default_factory=list)  # symbols that cleared folds go without
+
+
+def ingest(
+    store: str | os.PathLike[str],
+    files: Paths,
+    spec: Spec | None = None,
+    *,
+    refold: bool = False,
+    reader: TickReader | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Ingested:
+    """Load tick files, all or nothing. `reader` says what the files themselves do not."""
+    found = find_files(files, reader or TickReader())
+    guard = Guard(store, spec)
+    try:
+        result = _Ingest(guard, refold, progress).run(found)
+    except BaseException:
+        guard.close(keep_empty=False)
+        raise
+    guard.close()
+    return result
+
+
+class _Ingest:
+    def __init__(self, guard: Guard, refold: bool, progress: Callable[[float], None]) -> None:
+        self._guard, self._refold, self._progress = guard, refold, progress
+        self._before = guard.writer.head.ledger()
+
+    def run(self, found: list[TickFile]) -> Ingested:
+        writer = self._guard.writer
+        before = writer.head.commit
+        held = read_table(writer.root, writer.head, "files")
+        seen = {digest for rows in held for digest in rows["sha256"].to_pylist()}
+        result, self._files = Ingested(), []
+        for file in found:
+            if file.sha256 in seen:
+                result.skipped.append(str(file.path))
+            else:
+                seen.add(file.sha256)
+                self._files.append(replace(file, check=self._refuse_old_ticks))
+                result.files.append(str(file.path))
+        if self._files:
+            try:
+                self._load(merged(self._files))
+            except OutOfOrder:
+                (writer.root / SCRATCH).mkdir(exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=writer.root / SCRATCH) as scratch:
+                    self._load(sorted_on_disk(self._files, Path(scratch)))
+        after = writer.head.commit
+        result.snapshot = after.snapshot
+        result.ticks, result.samples = after.ticks - before.ticks, after.samples - before.samples
+        result.folds = after.folds - before.folds
+        result.behind_folds = [] if self._refold else self._behind_folds()
+        return result
+
+    def _load(self, batches: Iterator[pa.Table]) -> None:
+        guard = self._guard
+        reached: dict[str | None, int] = {}
+        total_bytes = sum(file.size for file in self._files)
+        with guard.transaction():
+            for batch in batches:
+                self._take(guard.mark_future(batch), reached)
+                self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
+            records = [{"name": f.printable_name, "sha256": f.sha256} for f in self._files]
+            guard.writer.stage_records("files", records)
+            guard.changed = True
+
+    def _take(self, ticks: pa.Table, reached: dict[str | None, int]) -> None:
+        guard = self._guard
+        guard.require_room(ticks)
+        guard.check_folds(ticks, self._refold)
+        ticks = in_time_order(ticks)
+        if "source_seq" in ticks.column_names:
+            # A source numbers its ticks across symbols, so these must be in order as a whole.
+            _require_order(reached, None, values(ticks, "recv_time"))
+            ticks = sequence(ticks, guard.ledger.sources)
+        if len(ticks) == 0:
+            return
+        ticks, spans = by_symbol(ticks)
+        times = values(ticks, "recv_time")
+        for symbol, start, stop in spans:
+            _require_order(reached, symbol, times[start:stop])
+        guard.record(ticks, spans)
+        for symbol, _, _ in spans:
+            self._refuse_past_limits(symbol)
+
+    def _refuse_past_limits(self, symbol: str) -> None:
+        now, before = self._guard.ledger.symbols[symbol], self._before.symbols.get(symbol)
+        if now.skipped_samples > (before.skipped_samples if before else 0):
+            raise InputError(
+                f"{symbol!r} would have more than {limits.MAX_OPEN_LABELS:,} labels open at once, "
+                "which is the limit. Sample less often, or shorten label.horizon"
+            )
+        if now.ignored.get("no_quotes", 0) > (before.ignored.get("no_quotes", 0) if before else 0):
+            raise InputError(
+                f"{symbol!r} has more than {limits.MAX_WAITING_TRADES:,} trades ahead of its "
+                "latest quote, which is the limit. Ingest its quotes and trades in one command"
+            )
+
+    def _refuse_old_ticks(self, ticks: pa.Table) -> None:
+        if not self._before.symbols:
+            return
+        positions, symbols = from_text(ticks["symbol"])
+        floors = np.full((len(symbols), 2), NEVER)
+        for position, symbol in enumerate(symbols):
+            if ledger := self._before.symbols.get(symbol):
+                quotes = NEVER if ledger.clock is None else ledger.clock
+                floors[position, codes.QUOTE] = quotes
+                floors[position, codes.TRADE] = max(quotes, ledger.latest_trade or NEVER)
+        times = values(ticks, "recv_time")
+        if times.min() >= floors.max():
+            return
+        floor = floors[positions, values(ticks, "kind")]
+        if (old := times < floor).any():
+            row = int(old.argmax())
+            words = [str(self._guard.writer.root), "NEW_STORE", *(str(f.path) for f in self._files)]
+            raise RowError(
+                row,
+                f"its time {format_time(times[row])} is older than what the store has for "
+                f"{symbols[positions[row]]!r}, which reaches {format_time(floor[row])}. "
+                f"To take it in, run: streamguard rebuild {shlex.join(words)}",
+            )
+
+    def _behind_folds(self) -> list[str]:
+        last_cutoff, now = self._before.last_cutoff, self._guard.ledger.symbols
+        return [
+            symbol
+            for symbol, was in self._before.symbols.items()
+            if was.clock is not None
+            and last_cutoff is not None
+            and was.clock + self._guard.spec.label.max_gap < last_cutoff
+            and now[symbol].samples - now[symbol].censored > was.samples - was.censored
+        ]
+
+
+def _require_order(reached: dict[str | None, int], key: str | None, times: np.ndarray) -> None:
+    if times[0] < reached.get(key, NEVER):
+        raise OutOfOrder
+    reached[key] = int(times[-1])

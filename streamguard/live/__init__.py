@@ -1,0 +1,1 @@
+"""Ticks over MQTT, and retrain triggers."""

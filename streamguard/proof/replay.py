@@ -1,0 +1,112 @@
+"""The third check: a fresh engine that is given only the past must give the same rows."""
+
+import glob
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamguard import codes
+from streamguard.columns import TIME, Array, concat, make_table, nan_as_null, to_arrow, to_text
+from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.grouping import by_symbol
+from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.proof.rules import Checker
+from streamguard.store.history import as_received, stored_ticks
+from streamguard.store.sql import literal
+from streamguard.ticks import values
+
+# Another machine's logarithm may differ in the last bit.
+_TOLERANCE = 1e-9
+
+
+def replay_faults(checker: Checker, stops: int | None, seed: int, scratch: Path) -> Iterator[str]:
+    """Replay up to the cutoff, stopping at `stops` rows (None for all) to ask for features."""
+    connection, pinned = checker.connection, checker.snapshot
+    chosen = checker.query("stops", {"seed": literal(seed), "stops": literal(stops)})
+    connection.execute(f"CREATE TEMP TABLE stops AS {chosen}")
+    times = connection.execute("SELECT symbol, list(DISTINCT epoch_ns(t0)) FROM stops GROUP BY 1")
+    numbers = count()
+    engine = Engine(pinned.spec, lambda rows: pq.write_table(rows, scratch / f"{next(numbers)}.pq"))
+    cutoff = FOREVER if checker.cutoff is None else checker.cutoff
+    replay = _Replay(engine, {symbol: sorted(t0)[::-1] for symbol, t0 in times.fetchall()}, cutoff)
+    for stored in stored_ticks(pinned.root, pinned.head, 0, pinned.commit.snapshot):
+        replay.feed(stored)
+
+    replayed = f"(FROM {checker.values['stored_samples']} LIMIT 0)"
+    if next(numbers):
+        replayed = f"read_parquet({literal(glob.escape(str(scratch)) + '/*.pq')})"
+    yield from checker.differences(replayed, "a replay", _TOLERANCE)
+    connection.register("seen_at_stops", replay.seen())
+    yield from checker.differences(
+        "(SELECT *, NULL::VARCHAR AS outcome, t0 AS known_time FROM seen_at_stops)",
+        "a replay that stopped at t0",
+        _TOLERANCE,
+        only=list(pinned.spec.features),
+        values={"checked": "stops", "cutoff": literal(None)},
+    )
+
+
+class _Replay:
+    def __init__(self, engine: Engine, stops: dict[str, list[int]], cutoff: int) -> None:
+        self._engine, self._stops, self._cutoff = engine, stops, cutoff
+        self._clocks: dict[str, int] = {}
+        # Ticks that arrived ahead of their clock, and are stamped at or after the next stop.
+        self._held: dict[str, pa.Table] = {}
+        self._seen: list[tuple[str, int, Array]] = []
+
+    def feed(self, stored: pa.Table) -> None:
+        stored, spans = by_symbol(stored)
+        for symbol, start, stop in spans:
+            rows = stored.slice(start, stop - start)
+            release, self._clocks[symbol] = _release_times(rows, self._clocks.get(symbol, NEVER))
+            rows = rows.append_column("release", to_arrow(release))
+            self._feed_symbol(
+                symbol, concat([self._held[symbol], rows]) if symbol in self._held else rows
+            )
+        self._engine.flush()
+
+    def _feed_symbol(self, symbol: str, rows: pa.Table) -> None:
+        release = values(rows, "release")
+        order = np.argsort(release, kind="stable")[: np.count_nonzero(release < self._cutoff)]
+        rows, release = rows.take(to_arrow(order)), release[order]
+        feed, fed = make_feed(as_received(rows)), 0
+        stops = self._stops.get(symbol, [])
+        while True:
+            before_stop = int(np.searchsorted(release, stops[-1])) if stops else len(rows)
+            self._engine.take(feed, symbol, fed, before_stop)
+            fed = before_stop
+            # Until the clock passes a stop, a later segment may hold more ticks before it.
+            if not stops or self._clocks[symbol] < stops[-1]:
+                break
+            t0, features = self._engine.peek(symbol, stops[-1])
+            if len(t0) and t0[-1] == stops[-1]:
+                self._seen.append((symbol, stops[-1], features[-1].copy()))
+            stops.pop()
+        self._held[symbol] = rows.slice(fed)
+
+    def seen(self) -> pa.Table:
+        names = list(self._engine.spec.features)
+        rows = np.array([features for _, _, features in self._seen]).reshape(
+            len(self._seen), len(names)
+        )
+        symbols = to_text(np.arange(len(rows)), [symbol for symbol, _, _ in self._seen])
+        t0 = np.array([t0 for _, t0, _ in self._seen], np.int64)
+        keys = {"symbol": symbols.dictionary_decode(), "t0": to_arrow(t0, TIME)}
+        return make_table(keys | dict(zip(names, map(nan_as_null, rows.T), strict=True)))
+
+
+def _release_times(rows: pa.Table, clock: int) -> tuple[Array, int]:
+    """When each row of one symbol may first be read, and the clock after them.
+
+    That is its own time, but never before the clock at its arrival. A record of lost ticks
+    takes effect at that clock.
+    """
+    times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
+    moves_clock = (kinds == codes.QUOTE) & (reasons == codes.ACCEPTED)
+    clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
+    is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
+    return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])

@@ -1,0 +1,96 @@
+"""The second check: the queries in sql/checks, which share nothing with the engine."""
+
+from collections.abc import Iterator, Mapping
+
+import duckdb
+import msgspec
+
+from streamguard.store import sql
+from streamguard.store.snapshot import Snapshot
+from streamguard.store.sql import identifier, literal
+from streamguard.store.tables import columns_of
+
+MOST_FAULTS = 10
+_FEATURES_IN_SQL = ("imbalance", "spread", "momentum", "volatility")
+
+
+class Checker:
+    """Runs the queries on one snapshot. With a cutoff, the table `exported` holds the set."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, pinned: Snapshot, cutoff: int | None):
+        self.connection, self.snapshot, self.cutoff = connection, pinned, cutoff
+        spec = pinned.spec
+        settings = msgspec.structs.asdict(spec.sampling) | msgspec.structs.asdict(spec.label)
+        settings |= {
+            "max_lateness": spec.max_lateness,
+            "lookback": spec.lookback,
+            "fold_every": spec.walk_forward.every,
+            "cutoff": cutoff,
+        }
+        self.values = pinned.bindings() | {key: literal(v) for key, v in settings.items()}
+        if spec.label.volatility is not None:
+            self.values["volatility"] = f"c.{identifier(spec.label.volatility)}"
+        self.values["checked"] = self.values["stored_samples"] if cutoff is None else "exported"
+
+    def query(self, name: str, values: Mapping[str, str] = {}) -> str:
+        return sql.render(f"checks/{name}", {**self.values, **values})
+
+    def faults(self, name: str, values: Mapping[str, str] = {}) -> list[str]:
+        found = self.connection.execute(self.query(name, values)).fetchmany(MOST_FAULTS)
+        return [fault for (fault,) in found]
+
+    def store_faults(self) -> Iterator[str]:
+        """Check that every sample follows from the ticks, and every fold from the samples."""
+        spec = self.snapshot.spec
+        sampler = next(k for k, v in msgspec.structs.asdict(spec.sampling).items() if v is not None)
+        for symbol in self.symbols():
+            one = {"symbol": literal(symbol)}
+            for name in ("updates", f"sampling_{sampler}", "expected"):
+                self.connection.execute(self.query(name, one))
+            for name in ("ticks", "samples", "labels"):
+                yield from self.faults(name, one)
+            for name, feature in spec.features.items():
+                if feature.kind in _FEATURES_IN_SQL:
+                    which = {
+                        "feature": f"c.{identifier(name)}",
+                        "name": literal(name),
+                        "kind": literal(feature.kind),
+                        "window": literal(feature.window or 0),
+                    }
+                    yield from self.faults("features", one | which)
+        yield from self.faults("folds")
+
+    def symbols(self) -> list[str]:
+        tables = (self.values["stored_ticks"], self.values["stored_samples"])
+        query = " UNION ".join(f"SELECT symbol FROM {table}" for table in tables)
+        return sorted(symbol for (symbol,) in self.connection.execute(query).fetchall())
+
+    def export_faults(self, weights: Mapping[str, str]) -> Iterator[str]:
+        yield from self.faults("boundaries")
+        yield from self.differences(self.values["stored_samples"], "the store")
+        yield from self.faults("weights", weights)
+
+    def differences(
+        self,
+        reference: str,
+        reference_name: str,
+        tolerance: float = 0.0,
+        only: list[str] | None = None,
+        values: Mapping[str, str] = {},
+    ) -> list[str]:
+        """Compare the checked rows with those of another table, in all columns or `only` some."""
+        sides = {**values, "reference": reference, "reference_name": literal(reference_name)}
+        cases = [
+            self.query(
+                "difference",
+                sides
+                | {
+                    "column": identifier(name),
+                    "name": literal(name),
+                    "tolerance": literal(tolerance if kind == "DOUBLE" else 0.0),
+                },
+            )
+            for name, kind in columns_of("samples", self.snapshot.spec).items()
+            if name not in ("symbol", "t0", "snapshot") and (only is None or name in only)
+        ]
+        return self.faults("same_rows", sides | {"differences": "".join(cases)})

@@ -1,0 +1,129 @@
+"""Several files as one stream in time order, within bounded memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.columns import concat, to_numpy
+from streamguard.ticks import BATCH_ROWS, in_time_order
+
+
+_HELD_ROWS = 1 << 21  # over all the files that are open at once
+_FEWEST_ROWS = 1 << 11
+
+
+class OutOfOrder(Exception):
+    """The input is not sorted after all. Start again with `sorted_on_disk`."""
+
+
+class Source(Protocol):
+    def batches(self, rows: int) -> Iterator[pa.Table]: ...
+
+
+def merged(sources: Sequence[Source]) -> Iterator[pa.Table]:
+    """Merge sources that are each in time order. At equal times, the earlier source comes first.
+
+    A lone source is passed on unchecked, since it need be in order only within each symbol.
+    """
+    return read_ahead(sources[0].batches(BATCH_ROWS) if len(sources) == 1 else _merge(sources))
+
+
+def sorted_on_disk(sources: Sequence[Source], scratch: Path) -> Iterator[pa.Table]:
+    """The same stream from sources in any order, by way of sorted runs in `scratch`."""
+    runs = []
+    for source in sources:
+        for batch in read_ahead(source.batches(BATCH_ROWS)):
+            runs.append(_Run(scratch / f"{len(runs)}.arrow"))
+            runs[-1].write(in_time_order(batch))
+    yield from merged(runs)
+
+
+def read_ahead(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Prepare the next batch on another thread while the caller works on this one."""
+    iterator = iter(batches)
+    with ThreadPoolExecutor(1, "streamguard-reading") as pool:
+        coming = pool.submit(lambda: next(iterator, None))
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(lambda: next(iterator, None))
+            yield batch
+
+
+@dataclass
+class _Run:
+    path: Path
+
+    def write(self, ticks: pa.Table) -> None:
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with (
+            self.path.open("wb") as file,
+            pa.ipc.new_file(file, ticks.schema, options=options) as w,
+        ):
+            w.write_table(ticks.combine_chunks(), _FEWEST_ROWS * 4)
+
+    def batches(self, rows: int) -> Iterator[pa.Table]:
+        step = max(1, rows // (_FEWEST_ROWS * 4))
+        start, count = 0, 1
+        while start < count:
+            # Opened for each batch, since there may be more runs than a process may keep open.
+            with self.path.open("rb") as file:
+                run = pa.ipc.open_file(file)
+                count = run.num_record_batches
+                parts = [run.get_batch(n) for n in range(start, min(start + step, count))]
+            start += step
+            yield pa.Table.from_batches(parts)
+
+
+class _Cursor:
+    """What has been read of one source and not yet passed on."""
+
+    def __init__(self, source: Source, start: int, rows: int) -> None:
+        self._batches = source.batches(rows)  # It opens its file on the first `fill`.
+        self._held: list[pa.Table] = []
+        self.reached = start  # Nothing earlier is still to come.
+        self.done = False
+
+    def fill(self) -> int:
+        batch = next(self._batches, None)
+        if batch is None:
+            self.done = True
+            return 0
+        batch = in_time_order(batch)
+        times = to_numpy(batch["recv_time"])
+        if times[0] < self.reached:
+            raise OutOfOrder
+        self.reached = int(times[-1])
+        self._held.append(batch)
+        return len(batch)
+
+    def take_before(self, time: int | None) -> Iterator[pa.Table]:
+        while self._held:
+            batch = self._held[0]
+            times = to_numpy(batch["recv_time"])
+            count = len(batch) if time is None else int(np.searchsorted(times, time))
+            if count < len(batch):
+                self._held[0] = batch.slice(count)
+                yield from [batch.slice(0, count)] if count else []
+                return
+            yield self._held.pop(0)
+
+
+def _merge(sources: Sequence[Source]) -> Iterator[pa.Table]:
+    rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // max(len(sources), 1)))
+    cursors = []
+    for source in sources:
+        if (first := next(source.batches(1), None)) is not None:
+            cursors.append(_Cursor(source, int(to_numpy(first["recv_time"]).min()), rows))
+    unfinished = cursors
+    while unfinished:
+        fresh = 0
+        while unfinished and fresh < BATCH_ROWS // 2:
+            fresh += min(unfinished, key=lambda cursor: cursor.reached).fill()
+            unfinished = [cursor for cursor in unfinished if not cursor.done]
+        safe_before = min((cursor.reached for cursor in unfinished), default=None)
+        if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
+            yield in_time_order(concat(parts).combine_chunks())

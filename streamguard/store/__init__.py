@@ -1,0 +1,1 @@
+"""The folder on disk: segments, commits, the catalog and training sets."""

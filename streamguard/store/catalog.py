@@ -1,0 +1,99 @@
+"""`catalog.duckdb`: a link to a small DuckDB file of views and macros, new for each commit.
+
+DuckDB lets nobody read a file that a process is writing, and hands a process that has a file
+open the same one again. So each catalog has a name that is never used twice.
+"""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from streamguard.store import sql
+from streamguard.store.files import draft_of, sync_folder
+
+LINK = "catalog.duckdb"
+FOLDER = "catalogs"
+
+
+def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    """A database in memory that never downloads an extension."""
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False
+    }
+    return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+
+
+def define(
+    connection: duckdb.DuckDBPyConnection, values: Mapping[str, str], names: list[str]
+) -> None:
+    connection.execute("".join(sql.render(f"catalog/{name}", values) for name in names))
+
+
+def build(root: Path, snapshot: int, values: Mapping[str, str]) -> str:
+    """Write a catalog, and return its path within the store."""
+    name = f"{FOLDER}/{snapshot:010}-{secrets.token_hex(4)}.duckdb"
+    try:
+        with connect(threads=1) as connection:
+            connection.execute(
+                f"ATTACH {sql.literal(str(root / name))} AS built (BLOCK_SIZE 16384);"
+                "USE built; BEGIN"
+            )
+            define(connection, values, sql.catalog_names())
+            connection.execute("COMMIT; CHECKPOINT built")
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise OSError(f"cannot write {root / name}: {error}") from None
+    (root / name).with_suffix(".readers").touch()
+    sync_folder(root / FOLDER)
+    return name
+
+
+def publish(root: Path, name: str) -> None:
+    draft = draft_of(root / LINK)
+    draft.symlink_to(name)
+    draft.replace(root / LINK)
+
+
+@contextmanager
+def held_open(path: Path) -> Iterator[None]:
+    """Keep the writer from deleting the files that a catalog lists, as a DuckDB client does."""
+    # The lock is on a file of its own: closing the catalog would drop the lock of any DuckDB
+    # connection that this process has on it.
+    file = None
+    with suppress(OSError):  # A copy of a store may lack it, but has no writer either.
+        file = path.with_suffix(".readers").open("rb")
+    try:
+        if file is not None:
+            fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+    finally:
+        if file is not None:
+            file.close()
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a reader in Python, or a DuckDB client in any process, has the catalog open."""
+    try:
+        with path.with_suffix(".readers").open("ab") as readers:
+            fcntl.flock(readers, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _open_in_this_process(path):
+            return True
+        with path.open("r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
+
+
+def _open_in_this_process(path: Path) -> bool:
+    # A process does not see its own POSIX locks.
+    wanted = path.stat()
+    for descriptor in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(int(descriptor)), wanted):
+                return True
+    return False

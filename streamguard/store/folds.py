@@ -1,0 +1,79 @@
+"""Cleared folds, as Python sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from streamguard.spec import Weights
+from streamguard.store import sql
+from streamguard.store.training import Rows, TrainingSet, call_macro, overlapping, training_set
+
+if TYPE_CHECKING:
+    from streamguard.store.reader import Store
+
+
+@dataclass
+class Fold:
+    """Times are `numpy.datetime64` in nanoseconds and UTC."""
+
+    number: int
+    cutoff: np.datetime64
+    test_start: np.datetime64
+    test_end: np.datetime64 | None  # None until the next fold clears
+    snapshot: int
+    train_rows: int
+    behind: list[str]  # symbols whose clock had not reached the cutoff
+    superseded: bool
+    store: Store = field(repr=False, compare=False)
+    # Set by `retrains`. Call it before leaving the loop early, or the fold comes again.
+    done: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+
+    @cached_property
+    def train(self) -> TrainingSet:
+        return self.training_set()
+
+    def training_set(self, **weights: Any) -> TrainingSet:
+        """`train`, with `weight`, `decay`, `oldest` or `half_life` other than the spec's."""
+        with self.store.reading() as latest:
+            pinned = latest.earlier(self.snapshot)
+            return training_set(pinned, _nanoseconds(self.cutoff), weights, self.number)
+
+    @property
+    def test(self) -> Rows:
+        """The test rows that have matured so far."""
+        with self.store.reading() as snapshot:
+            end = None if self.test_end is None else _nanoseconds(self.test_end)
+            segments, _ = overlapping(snapshot, _nanoseconds(self.test_start), end)
+            weights = Weights(snapshot.spec.weights.scheme)
+            with snapshot.connect(["fold_test"], segments) as connection:
+                table = call_macro(connection, "fold_test", sql.literal(self.number), weights)
+        return Rows(table, list(snapshot.spec.features))
+
+
+def list_folds(store: Store, number: int | None = None) -> list[Fold]:
+    with store.reading() as snapshot:
+        rows = snapshot.rows("reading/folds", number=sql.literal(number))
+    return [
+        Fold(
+            fold,
+            np.datetime64(cutoff, "ns"),
+            np.datetime64(start, "ns"),
+            None if end is None else np.datetime64(end, "ns"),
+            pinned,
+            train_rows,
+            msgspec.json.decode(behind),
+            superseded,
+            store,
+        )
+        for fold, cutoff, start, end, pinned, train_rows, behind, superseded in rows
+    ]
+
+
+def _nanoseconds(time: np.datetime64) -> int:
+    return int(time.astype(np.int64))

@@ -1,0 +1,116 @@
+"""Commit records, and `head.json`, which holds the latest. Replacing that file is the commit."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from streamguard.errors import DamagedStore, InputError
+from streamguard.ledger import Ledger
+from streamguard.spec import Spec, hash_of_spec
+
+FORMAT = 1
+HEAD = "head.json"
+
+
+class Segment(Struct, frozen=True):
+    """One immutable Parquet file of one table."""
+
+    path: str  # within the store: TABLE/SNAPSHOT-RANDOM.parquet
+    sha256: str
+    rows: int
+    first_snapshot: int  # of its rows, which compaction leaves as they were
+    last_snapshot: int
+    first_time: int | None = None
+    last_time: int | None = None
+    merges: int = 0
+
+    @property
+    def table(self) -> str:
+        return self.path.partition("/")[0]
+
+
+class Commit(Struct, frozen=True):
+    """One link of the hash chain."""
+
+    snapshot: int
+    parent: str  # the hash of the commit before
+    committed_at: int
+    version: str
+    store_id: str
+    spec_sha256: str
+    ledger_sha256: str
+    watermark: int | None
+    next_cutoff: int | None
+    ticks: int
+    samples: int
+    folds: int
+    unstamped_sources: list[str]
+    unnumbered_sources: list[str]
+    added: list[Segment]
+    removed: list[str]
+
+
+class Head(Struct, frozen=True, dict=True):
+    format: int
+    spec_tables: dict[str, Any]
+    record: str  # the latest commit, as the very text that is hashed
+    sha256: str
+    catalog: str
+    segments: list[Segment]  # within a table, in the order of their rows
+    ledger_json: msgspec.Raw
+
+    @cached_property
+    def commit(self) -> Commit:
+        return msgspec.json.decode(self.record, type=Commit)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.from_dict(self.spec_tables)
+
+    def ledger(self) -> Ledger:
+        """A copy for the caller to change."""
+        return msgspec.json.decode(self.ledger_json, type=Ledger)
+
+    def segments_of(self, table: str) -> list[Segment]:
+        return [segment for segment in self.segments if segment.table == table]
+
+
+class _Format(Struct):
+    format: int
+
+
+def sha256(contents: Any) -> str:
+    return hashlib.sha256(contents.encode() if isinstance(contents, str) else contents).hexdigest()
+
+
+def read_head(root: Path) -> Head:
+    path = root / HEAD
+    try:
+        contents = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        if any(root.glob("commits/*.parquet")):
+            raise DamagedStore(f"{path} is missing") from None
+        raise InputError(
+            f"{root} is not a store. `streamguard ingest` or `run` makes one"
+        ) from None
+    try:
+        if (found := msgspec.json.decode(contents, type=_Format).format) > FORMAT:
+            raise InputError(
+                f"{root} has store format {found}, and this streamguard reads up to {FORMAT}. "
+                "Upgrade streamguard"
+            )
+        head = msgspec.json.decode(contents, type=Head)
+        intact = (
+            sha256(head.record) == head.sha256
+            and hash_of_spec(head.spec_tables) == head.commit.spec_sha256
+            and sha256(head.ledger_json) == head.commit.ledger_sha256
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedStore(f"{path} is damaged: {error}") from None
+    if not intact:
+        raise DamagedStore(f"{path} is damaged: it does not match its own hashes")
+    return head

@@ -1,0 +1,95 @@
+"""Reading a store, while a guard may be writing to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamguard.errors import InputError
+from streamguard.store.head import read_head
+from streamguard.store.snapshot import Snapshot, query_result, reading
+from streamguard.store.status import status_of
+from streamguard.times import parse_time
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from streamguard.store.folds import Fold
+    from streamguard.store.retrains import Retrains
+    from streamguard.store.training import TrainingSet
+
+
+class Store:
+    """Each call sees one whole snapshot: the latest, or the one that the store was opened at."""
+
+    def __init__(self, path: str | os.PathLike[str], snapshot: int | None = None) -> None:
+        self.path = Path(path).resolve()
+        self._pinned = snapshot
+        with self.reading() as opened:
+            self.spec = opened.spec
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def reading(self) -> AbstractContextManager[Snapshot]:
+        return reading(self.path, self._pinned)
+
+    @property
+    def snapshot(self) -> int:
+        return read_head(self.path).commit.snapshot if self._pinned is None else self._pinned
+
+    def status(self) -> dict[str, Any]:
+        """What `streamguard status --json` prints. It is always of the latest snapshot."""
+        return status_of(self.path, read_head(self.path))
+
+    def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pa.Table:
+        """Query the catalog's views and macros. Times without an offset are UTC."""
+        with self.reading() as snapshot, snapshot.connect() as connection:
+            connection.execute("SET TimeZone = 'UTC'")
+            return query_result(connection, query, parameters).to_arrow_table()
+
+    def training_set(self, cutoff: Any = None, **weights: Any) -> TrainingSet:
+        """The uncensored samples known at `cutoff`, which defaults to the watermark.
+
+        `weight`, `decay`, `oldest` and `half_life` override the spec's `[weights]`.
+        """
+        from streamguard.store.training import training_set
+
+        with self.reading() as snapshot:
+            return training_set(snapshot, None if cutoff is None else parse_time(cutoff), weights)
+
+    def folds(self) -> list[Fold]:
+        from streamguard.store.folds import list_folds
+
+        return list_folds(self)
+
+    def fold(self, number: int | None = None) -> Fold:
+        """A cleared fold, by default the latest."""
+        from streamguard.store.folds import list_folds
+
+        with self.reading() as snapshot:
+            count = snapshot.commit.folds
+        number = count if number is None else number
+        if not 1 <= number <= count:
+            cleared = f"the folds are 1 to {count}" if count else "none has cleared yet"
+            raise InputError(f"there is no fold {number}: {cleared}")
+        return list_folds(self, number)[0]
+
+    def retrains(
+        self, name: str, *, start: int | None = None, latest_only: bool = False
+    ) -> Retrains:
+        """Each cleared fold in turn, for `async for` or `for`, resuming where `name` left off.
+
+        A new name starts at the latest fold, or at `start`. `latest_only` skips a backlog.
+        """
+        from streamguard.store.retrains import Retrains
+
+        return Retrains(Store(self.path), name, start, latest_only)
+
+
+def open(path: str | os.PathLike[str], snapshot: int | None = None) -> Store:
+    """Open a store for reading. Any number of readers may, at any time."""
+    return Store(path, snapshot)

@@ -1,0 +1,127 @@
+"""Delivering cleared folds to a named consumer: in order, and at least once."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from streamguard.errors import DamagedStore, InputError
+from streamguard.limits import MAX_NAME_LENGTH
+from streamguard.store.files import replace_durably, try_lock
+from streamguard.store.head import read_head, sha256
+
+if TYPE_CHECKING:
+    from streamguard.store.folds import Fold
+    from streamguard.store.reader import Store
+
+FOLDER = "consumers"
+_POLL_SECONDS = 0.05
+
+
+class Progress(msgspec.Struct):
+    name: str
+    done: int  # the number of the last fold that needs no delivery
+
+
+def progress_path(root: Path, name: str) -> Path:
+    # Hashed, so that any name makes a safe file name, also where letter case is ignored.
+    return root / FOLDER / f"{sha256(name)[:32]}.json"
+
+
+def read_progress(path: Path) -> Progress:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Progress)
+    except msgspec.DecodeError:
+        raise DamagedStore(f"{path} is damaged. Delete it to start that consumer anew") from None
+
+
+def write_progress(root: Path, progress: Progress) -> None:
+    (root / FOLDER).mkdir(exist_ok=True)
+    replace_durably(progress_path(root, progress.name), msgspec.json.encode(progress))
+
+
+class Retrains:
+    """A fold is done when the loop asks for the next one, or when its `done()` is called."""
+
+    def __init__(self, store: Store, name: str, start: int | None, latest_only: bool) -> None:
+        if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+            raise InputError(
+                f"a consumer's name must be 1 to {MAX_NAME_LENGTH} printable characters"
+            )
+        if start is not None and start < 1:
+            raise InputError(f"folds are numbered from 1, so there is none to start at {start}")
+        self._store, self._name, self._latest_only = store, name, latest_only
+        self._path = progress_path(store.path, name)
+        self._delivered: int | None = None
+        if not self._path.exists():
+            first = max(self._cleared(), 1) if start is None else start
+            write_progress(store.path, Progress(name, first - 1))
+
+    def __iter__(self) -> Iterator[Fold]:
+        for fold in self._polls():
+            if fold is None:
+                time.sleep(_POLL_SECONDS)
+            else:
+                yield fold
+
+    def __aiter__(self) -> AsyncIterator[Fold]:
+        return _Awaited(self._polls())
+
+    async def __anext__(self) -> Fold:
+        # `anext(retrains)` holds no lock, which would outlive the caller's interest in it.
+        if self._delivered is not None:
+            self._mark_done(self._delivered)
+        fold = await anext(aiter(self))
+        self._delivered = fold.number
+        return fold
+
+    def _polls(self) -> Iterator[Fold | None]:
+        """The next fold, or None when there is none yet."""
+        lock = try_lock(self._path.with_suffix(".lock"))
+        if lock is None:
+            raise InputError(f"the consumer {self._name!r} is already running. Use another name")
+        with lock:
+            while True:
+                number = self._due()
+                yield None if number is None else self._fold(number)
+                if number is not None:
+                    self._mark_done(number)
+
+    def _cleared(self) -> int:
+        return read_head(self._store.path).commit.folds
+
+    def _due(self) -> int | None:
+        cleared, done = self._cleared(), read_progress(self._path).done
+        if cleared <= done:
+            return None
+        return cleared if self._latest_only else done + 1
+
+    def _fold(self, number: int) -> Fold:
+        fold = self._store.fold(number)
+        fold.done = partial(self._mark_done, number)
+        return fold
+
+    def _mark_done(self, number: int) -> None:
+        if read_progress(self._path).done < number:
+            write_progress(self._store.path, Progress(self._name, number))
+
+
+class _Awaited:
+    """Not an async generator: one left by `break` would keep the consumer's lock for a while."""
+
+    def __init__(self, polls: Iterator[Fold | None]) -> None:
+        self._polls = polls
+
+    def __aiter__(self) -> AsyncIterator[Fold]:
+        return self
+
+    async def __anext__(self) -> Fold:
+        while (fold := next(self._polls)) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        return fold

@@ -1,0 +1,79 @@
+"""Segments to and from Parquet."""
+
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamguard.columns import to_numpy
+from streamguard.errors import DamagedStore
+from streamguard.store.files import write_durably
+from streamguard.store.head import Head, Segment, sha256
+from streamguard.store.tables import TIME_COLUMN
+
+_ROW_GROUP = 1 << 17
+_WORDS = ("symbol", "source", "outcome", "cause")
+_FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
+
+
+def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: int = 0) -> Segment:
+    """Write rows of the table `name`, for the commit `snapshot` or a later one to add."""
+    rows = rows.select([c for c in rows.column_names if rows[c].null_count < len(rows)])
+    counters = [f.name for f in rows.schema if pa.types.is_timestamp(f.type) or f.type == "int64"]
+    # Quoted prices and sizes repeat, and so suit dictionaries. What the engine computes does not.
+    repeating = [
+        field.name
+        for field in rows.schema
+        if field.name not in counters and (name == "ticks" or field.type != "double")
+    ]
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        sink,
+        compression="zstd",
+        row_group_size=_ROW_GROUP,
+        use_dictionary=repeating,
+        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        write_statistics=[column for column in _FILTERED if column in rows.column_names],
+        store_schema=False,
+    )
+    contents = sink.getvalue()
+    path = f"{name}/{snapshot:010}-{secrets.token_hex(4)}.parquet"
+    write_durably(root / path, contents)
+    times = to_numpy(rows[TIME_COLUMN[name]]) if name in TIME_COLUMN else None
+    return Segment(
+        path=path,
+        sha256=sha256(contents),
+        rows=len(rows),
+        first_snapshot=int(to_numpy(rows["snapshot"]).min()),
+        last_snapshot=int(to_numpy(rows["snapshot"]).max()),
+        first_time=None if times is None else int(times.min()),
+        last_time=None if times is None else int(times.max()),
+        merges=merges,
+    )
+
+
+def checked_contents(root: Path, segment: Segment) -> bytes:
+    path = root / segment.path
+    try:
+        contents = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedStore(f"{path} is missing") from None
+    if sha256(contents) != segment.sha256:
+        raise DamagedStore(f"{path} is damaged: it does not match the hash in its commit")
+    return contents
+
+
+def read_segment(root: Path, segment: Segment) -> pa.Table:
+    """The rows, checked against the hash so that damage is never copied onward."""
+    source = pa.BufferReader(checked_contents(root, segment))
+    metadata = pq.read_metadata(source)
+    words = [name for name in metadata.schema.names if name in _WORDS]
+    return pq.ParquetFile(source, metadata=metadata, read_dictionary=words).read()
+
+
+def read_table(root: Path, head: Head, name: str) -> Iterator[pa.Table]:
+    """A table's rows in order, one segment at a time."""
+    return (read_segment(root, segment) for segment in head.segments_of(name))

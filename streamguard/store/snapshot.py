@@ -1,0 +1,82 @@
+"""One snapshot of a store, held still while it is read."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from streamguard.errors import DamagedStore, InputError
+from streamguard.spec import Spec
+from streamguard.store import catalog, sql
+from streamguard.store.head import Commit, Head, Segment, read_head
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: Path
+    head: Head  # always the latest, since its segments hold the rows of every snapshot
+    commit: Commit
+    sha256: str
+
+    @property
+    def spec(self) -> Spec:
+        return self.head.spec
+
+    def bindings(self, segments: Iterable[Segment] | None = None) -> dict[str, str]:
+        chosen = self.head.segments if segments is None else segments
+        return sql.bindings(self.root, self.spec, self.commit, chosen)
+
+    @contextmanager
+    def connect(
+        self, names: list[str] | None = None, segments: Iterable[Segment] | None = None
+    ) -> Iterator[duckdb.DuckDBPyConnection]:
+        """DuckDB with these views and macros (else all), over these segments (else all)."""
+        with catalog.connect() as connection:
+            try:
+                wanted = sql.catalog_names() if names is None else names
+                if wanted:
+                    catalog.define(connection, self.bindings(segments), wanted)
+                yield connection
+            except duckdb.Error as error:
+                if any(segment.path in str(error) for segment in self.head.segments):
+                    raise DamagedStore(f"{error}\nRun: streamguard verify {self.root}") from None
+                raise InputError(str(error)) from None
+
+    def rows(
+        self, name: str, segments: Iterable[Segment] | None = None, **values: str
+    ) -> list[tuple[Any, ...]]:
+        """Run sql/NAME.sql."""
+        with self.connect([]) as connection:
+            return connection.execute(sql.render(name, self.bindings(segments) | values)).fetchall()
+
+    def earlier(self, number: int) -> "Snapshot":
+        if number == self.commit.snapshot:
+            return self
+        if not 0 <= number < self.commit.snapshot:
+            raise InputError(f"there is no snapshot {number}; the latest is {self.commit.snapshot}")
+        found = self.rows("reading/commit", number=sql.literal(number))
+        if not found:
+            raise DamagedStore(f"{self.root} has lost the commit of snapshot {number}")
+        digest, record = found[0]
+        return Snapshot(self.root, self.head, msgspec.json.decode(record, type=Commit), digest)
+
+
+def query_result(
+    connection: duckdb.DuckDBPyConnection, query: str, parameters: Any = None
+) -> duckdb.DuckDBPyRelation:
+    """The result of a user's query. A statement that gives none gives no rows."""
+    result = connection.sql(query, params=parameters)
+    return connection.sql("SELECT true AS done LIMIT 0") if result is None else result
+
+
+@contextmanager
+def reading(root: Path, number: int | None = None) -> Iterator[Snapshot]:
+    """The latest snapshot, or an earlier one. The writer keeps its files until the block ends."""
+    head = read_head(root)
+    with catalog.held_open(root / head.catalog):
+        latest = Snapshot(root, head, head.commit, head.sha256)
+        yield latest if number is None else latest.earlier(number)

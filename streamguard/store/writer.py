@@ -1,0 +1,204 @@
+"""The one writer of a store: it stages rows, and commits them atomically."""
+
+import secrets
+import shutil
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamguard import __version__
+from streamguard.columns import concat, make_table, to_arrow, to_text, with_columns
+from streamguard.errors import InputError
+from streamguard.ledger import Ledger
+from streamguard.spec import Spec, hash_of_spec
+from streamguard.store import catalog, sql
+from streamguard.store.files import replace_durably, sync_folder, try_lock
+from streamguard.store.head import FORMAT, HEAD, Commit, Head, Segment, read_head, sha256
+from streamguard.store.segments import write_segment
+from streamguard.store.sweeping import SCRATCH, Sweeper
+from streamguard.store.tables import TABLES
+
+LOCK = "writer.lock"
+SEGMENT_BYTES = 16 << 20  # in memory; a table's staged rows are written out past this
+_WRITES_AT_ONCE = 3
+
+
+class Writer:
+    def __init__(self, root: Path, spec: Spec | None) -> None:
+        """Take the store's lock, and make the store if there is none."""
+        self.root = root = root.resolve()
+        self._made_folder = not root.exists()
+        if not (root / HEAD).exists():
+            _require_room(root)
+        root.mkdir(parents=True, exist_ok=True)
+        lock = try_lock(root / LOCK)
+        if lock is None:
+            raise InputError(
+                f"another guard is writing to {root}, and a store has one writer at a time. "
+                "Stop it first; reading needs no lock"
+            )
+        self._lock = lock
+        self._pool = ThreadPoolExecutor(_WRITES_AT_ONCE, "streamguard-segments")
+        self._staged: dict[str, list[pa.Table]] = {table: [] for table in TABLES}
+        self._staged_bytes = dict.fromkeys(TABLES, 0)
+        self._writes: deque[Future[Segment]] = deque()
+        try:
+            self.created = not (root / HEAD).exists()
+            for folder in (*TABLES, catalog.FOLDER):
+                (root / folder).mkdir(exist_ok=True)
+            self._open(spec)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, spec: Spec | None) -> None:
+        if self.created:
+            self._sweeper = Sweeper(self.root, None)
+            self.spec = spec or Spec.default()
+            self.snapshot = 0
+            self._commit(None, Ledger(), [])
+            sync_folder(self.root.parent)
+            return
+        self.head = read_head(self.root)
+        self.spec = self.head.spec
+        if spec is not None and spec.sha256 != self.spec.sha256:
+            raise InputError(
+                f"{self.root} was made with another spec, and a store keeps one spec for life. "
+                f"Leave the spec out, or run: streamguard rebuild {self.root} NEW_STORE --spec SPEC"
+            )
+        self.snapshot = self.head.commit.snapshot + 1
+        if (self.root / self.head.catalog).exists():
+            catalog.publish(self.root, self.head.catalog)  # A crash may have come just before.
+        self._sweeper = Sweeper(self.root, self.head)
+
+    def stage(self, table: str, rows: pa.Table) -> None:
+        """Add rows to the next commit."""
+        if len(rows) == 0:
+            return
+        self._staged[table].append(rows)
+        self._staged_bytes[table] += rows.get_total_buffer_size()
+        if self._staged_bytes[table] >= SEGMENT_BYTES:
+            self._write(table)
+
+    def stage_records(self, table: str, records: list[dict[str, str]]) -> None:
+        """Add rows of text."""
+        if records:
+            rows = np.arange(len(records))
+            columns = {
+                key: to_text(rows, [record[key] for record in records]) for key in records[0]
+            }
+            self.stage(table, make_table({k: c.dictionary_decode() for k, c in columns.items()}))
+
+    def _write(self, table: str) -> None:
+        parts, self._staged[table], self._staged_bytes[table] = self._staged[table], [], 0
+        if not parts:
+            return
+
+        def write(snapshot: int) -> Segment:
+            rows = concat(parts).combine_chunks()
+            parts.clear()
+            rows = with_columns(rows, snapshot=to_arrow(np.full(len(rows), snapshot)))
+            return write_segment(self.root, table, rows, snapshot)
+
+        if len(self._writes) >= _WRITES_AT_ONCE:
+            self._writes[-_WRITES_AT_ONCE].result()  # Bounds the rows held in memory.
+        self._writes.append(self._pool.submit(write, self.snapshot))
+
+    def written(self) -> list[Segment]:
+        """Write out all that is staged, and return the segments of the next commit."""
+        for table in TABLES:
+            self._write(table)
+        return [write.result() for write in self._writes]
+
+    def commit(self, ledger: Ledger, open_labels: pa.Table) -> None:
+        previous = self.head
+        self.stage("open_labels", open_labels)
+        removed = [segment.path for segment in previous.segments_of("open_labels")]
+        self._commit(previous, ledger, removed)
+        self._sweeper.retire(previous.catalog, removed, self.head.commit.snapshot)
+        self._sweeper.sweep()
+
+    def _commit(self, previous: Head | None, ledger: Ledger, removed: list[str]) -> None:
+        spec_tables = self.spec.to_dict() if previous is None else previous.spec_tables
+        ledger_json = msgspec.json.encode(ledger)
+        commit = Commit(
+            snapshot=self.snapshot,
+            parent="" if previous is None else previous.sha256,
+            committed_at=time.time_ns(),
+            version=__version__,
+            store_id=secrets.token_hex(8) if previous is None else previous.commit.store_id,
+            spec_sha256=hash_of_spec(spec_tables),
+            ledger_sha256=sha256(ledger_json),
+            watermark=ledger.watermark,
+            next_cutoff=ledger.schedule.next_cutoff,
+            ticks=sum(symbol.quotes + symbol.trades for symbol in ledger.symbols.values()),
+            samples=sum(symbol.samples for symbol in ledger.symbols.values()),
+            folds=ledger.folds,
+            unstamped_sources=[name for name, s in ledger.sources.items() if s.unstamped],
+            unnumbered_sources=[name for name, s in ledger.sources.items() if s.unnumbered],
+            added=self.written(),
+            removed=removed,
+        )
+        record = msgspec.json.encode(commit).decode()
+        self.stage_records("commits", [{"sha256": sha256(record), "record": record}])
+        added = self.written()
+        for table in {segment.table for segment in added}:
+            sync_folder(self.root / table)
+        kept = [] if previous is None else [s for s in previous.segments if s.path not in removed]
+        segments = kept + added
+        values = sql.bindings(self.root, self.spec, commit, segments)
+        head = Head(
+            format=FORMAT,
+            spec_tables=spec_tables,
+            record=record,
+            sha256=sha256(record),
+            catalog=catalog.build(self.root, self.snapshot, values),
+            segments=segments,
+            ledger_json=msgspec.Raw(ledger_json),
+        )
+        # From here the commit may have happened, so `discard` must leave its segments alone.
+        self._writes.clear()
+        replace_durably(self.root / HEAD, msgspec.json.encode(head))
+        self.head = head
+        self.snapshot += 1
+        catalog.publish(self.root, head.catalog)
+
+    def discard(self) -> None:
+        """Drop all that was staged since the last commit."""
+        wait(self._writes)
+        for write in self._writes:
+            if write.exception() is None:
+                (self.root / write.result().path).unlink(missing_ok=True)
+        self._writes.clear()
+        self._staged = {table: [] for table in TABLES}
+        self._staged_bytes = dict.fromkeys(TABLES, 0)
+
+    def close(self, *, undo_creation: bool = False) -> None:
+        """Release the lock. `undo_creation` removes a store just made, if nothing is in it."""
+        self.discard()
+        self._pool.shutdown()
+        if undo_creation and self.created and self.snapshot <= 1:
+            for name in (HEAD, catalog.LINK, LOCK):
+                (self.root / name).unlink(missing_ok=True)
+            for folder in (*TABLES, catalog.FOLDER, SCRATCH):
+                shutil.rmtree(self.root / folder, ignore_errors=True)
+            if self._made_folder:
+                shutil.rmtree(self.root)
+        self._lock.close()
+
+
+def _require_room(root: Path) -> None:
+    """A new store needs an empty folder, or one where making a store was cut short."""
+    if not root.exists():
+        return
+    if root.is_dir() and (root / LOCK).exists() and not any(root.glob("ticks/*")):
+        return
+    if any(root.glob("commits/*.parquet")):
+        read_head(root)
+    if not root.is_dir() or any(path.name != "lost+found" for path in root.iterdir()):
+        raise InputError(f"{root} exists and is not a store. Name a new or an empty folder")

@@ -1,0 +1,279 @@
+"""The tick schema, and plain ticks brought into it.
+
+Inside streamguard, ticks are an Arrow table with `symbol` and `recv_time`, and any of the other
+columns of `SCHEMA`. A column that is left out is null, or 0 for `kind` and `reason`.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard import codes
+from streamguard.columns import (
+    TEXT,
+    TIME,
+    Array,
+    from_text,
+    make_table,
+    present,
+    to_arrow,
+    to_numpy,
+    to_text,
+    whole,
+)
+from streamguard.errors import InputError, RowError, suggestion
+from streamguard.limits import MAX_NAME_LENGTH
+from streamguard.stamps import StampReader, convert
+
+BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
+NUMBERS = ("bid", "ask", "bid_size", "ask_size", "price", "size")
+SCHEMA = pa.schema(
+    {
+        "symbol": TEXT,
+        "kind": pa.int8(),
+        "reason": pa.int8(),
+        "recv_time": TIME,
+        "event_time": TIME,
+        "arrival_time": TIME,
+        **dict.fromkeys(NUMBERS, pa.float64()),
+        "side": pa.int8(),
+        "source": TEXT,
+        "source_seq": pa.int64(),
+        "lost": pa.int64(),
+    }
+)
+
+# Each plain column's usual names, best first, in lower case with only letters and digits.
+_NAMES = {
+    "time": "recvtime time timestamp datetime ts",
+    "event_time": "eventtime",
+    "symbol": "symbol ticker sym instrument",
+    "bid": "bid bidprice bidpx bestbid",
+    "ask": "ask askprice askpx bestask offer",
+    "bid_size": "bidsize bidsz bidqty bidquantity bidvolume bidamount",
+    "ask_size": "asksize asksz askqty askquantity askvolume askamount offersize",
+    "price": "price tradeprice",
+    "size": "size qty quantity amount volume tradesize",
+    "side": "side",
+    "source": "source",
+    "source_seq": "sourceseq",
+}
+_SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "sell": -1, "s": -1, "-1": -1}
+_NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
+
+
+def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[str, int]:
+    """The position in a header of each plain column that it has."""
+    keys = [_key(name) for name in header]
+    found = {}
+    for column, usual in _NAMES.items():
+        names = [_key(chosen[column])] if column in chosen else usual.split()
+        name = next((name for name in names if name in keys), None)
+        if name is not None and keys.count(name) > 1:
+            raise InputError(f"there are {keys.count(name)} columns for '{column}'. Keep one")
+        if name is not None:
+            found[column] = keys.index(name)
+    if "time" not in found and "event_time" in found:
+        found["time"] = found.pop("event_time")
+    return found
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+@dataclass
+class TickReader:
+    """Checks plain ticks and converts them, for one table or for each batch of one file."""
+
+    symbol: str | None = None  # for a table with no symbol column
+    columns: Mapping[str, str] = field(default_factory=dict)  # plain name: the table's own
+    time_unit: str | None = None
+    date_order: str | None = None
+    timezone: str | None = None  # of times without an offset; None is UTC
+    decimal: str | None = None  # the decimal mark in CSV
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
+        for name in self.columns:
+            if name not in _NAMES:
+                raise InputError(f"unknown column {name!r}. {suggestion(name, _NAMES)}")
+        self._stamps = {
+            name: StampReader(self.time_unit, self.date_order, self.timezone)
+            for name in ("time", "event_time")
+        }
+
+    def locate(self, header: list[str]) -> dict[str, int]:
+        """Like `find_columns`, but refuses a header that lacks what a tick needs."""
+        found = find_columns(header, self.columns)
+        needed = ["time", *self.columns] + (["symbol"] if self.symbol is None else [])
+        if "price" not in found or found.keys() & {"bid", "ask"}:
+            needed += ["bid", "ask"]
+        if found.keys() & {"bid_size", "ask_size"}:
+            needed += ["bid_size", "ask_size"]
+        if "price" in found and not found.keys() & {"bid", "ask"}:
+            needed += ["size"]
+        for name in needed:
+            if name not in found:
+                raise InputError(
+                    f"the column '{self.columns.get(name, name)}' is missing; the columns are "
+                    f"{', '.join(map(repr, header[:30]))}. Ticks need time and symbol, then bid "
+                    "and ask (with both sizes or neither) or price and size"
+                )
+        return found
+
+    def read(self, table: pa.Table) -> pa.Table:
+        ticks = {}
+        for name, position in self.locate(table.column_names).items():
+            try:
+                converted = self._convert(name, whole(table.column(position)))
+            except RowError as error:
+                own_name = table.column_names[position]
+                raise RowError(error.row, f"column '{own_name}': {error.problem}") from None
+            ticks["recv_time" if name == "time" else name] = converted
+        if "symbol" not in ticks:
+            ticks["symbol"] = _names(to_text(np.zeros(len(table), np.int32), [self.symbol or ""]))
+        if "price" in ticks:
+            ticks["kind"] = to_arrow(_kinds(ticks))
+        if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():
+            raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
+        return make_table(ticks)
+
+    def _convert(self, name: str, column: pa.Array) -> pa.Array:
+        if name in self._stamps:
+            column = self._stamps[name].read(column)
+        elif name in ("symbol", "source"):
+            column = _names(column)
+        elif name == "side":
+            return _sides(column)
+        elif name == "source_seq":
+            return _sequence_numbers(column)
+        elif pa.types.is_integer(column.type):
+            return column.cast(pa.float64(), safe=False)
+        elif pa.types.is_decimal(column.type) or pa.types.is_float32(column.type):
+            # Through text, so that 13.91 stays the 13.91 that a CSV file would give.
+            return column.cast(pa.string()).cast(pa.float64())
+        else:
+            return convert(column, pa.float64(), "a number")
+        if name in ("time", "symbol") and column.null_count:
+            raise RowError(int(present(column).argmin()), "it is empty")
+        return column
+
+
+def _words(column: pa.Array) -> tuple[Array, list[str]]:
+    """Codes (-1 for null) and words without outer spaces, from a column of any type."""
+    if not pa.types.is_dictionary(column.type):
+        column = convert(column, pa.string(), "text")
+    elif column.type != TEXT:
+        column = convert(column.dictionary_decode(), pa.string(), "text")
+    positions, words = from_text(column)
+    return positions, [(word or "").strip() for word in words]
+
+
+def _names(column: pa.Array) -> pa.Array:
+    positions, words = _words(column)
+    if all(map(is_name, words)) and len(set(words)) == len(words):
+        return to_text(positions, words, positions >= 0 if column.null_count else None)
+    distinct = {word: code for code, word in enumerate(dict.fromkeys(filter(is_name, words)))}
+    recoded = np.array([distinct.get(word, -2 if word else -1) for word in words] + [-1])[positions]
+    if (recoded == -2).any():
+        row = int((recoded == -2).argmax())
+        raise RowError(
+            row,
+            f"{words[positions[row]][:40]!r} is not a name of up to {MAX_NAME_LENGTH} printable "
+            "characters",
+        )
+    return to_text(recoded, list(distinct), recoded >= 0)
+
+
+def is_name(word: str) -> bool:
+    return 0 < len(word) <= MAX_NAME_LENGTH and word.isprintable()
+
+
+def _sides(column: pa.Array) -> pa.Array:
+    positions, words = _words(column)
+    meanings = [_SIDES.get(w.lower(), 0 if w.lower() in _NO_SIDE else 2) for w in words]
+    sides = np.array([*meanings, 0], np.int8)[positions]
+    if (sides == 2).any():
+        row = int((sides == 2).argmax())
+        raise RowError(row, f"{words[positions[row]][:40]!r} is not buy, sell, 1, -1 or empty")
+    return to_arrow(sides, valid=sides != 0)
+
+
+def _sequence_numbers(column: pa.Array) -> pa.Array:
+    column = convert(column, pa.int64(), "a whole number")
+    numbers = to_numpy(column)
+    wrong = (numbers < 0) | (numbers >= 1 << 62)
+    if wrong.any():
+        raise RowError(int(wrong.argmax()), "it must be between 0 and 2^62")
+    return column
+
+
+def _kinds(ticks: dict[str, pa.Array]) -> Array:
+    def has(name: str) -> Array:
+        return ~np.isnan(to_numpy(ticks[name], null=np.nan))
+
+    if "bid" not in ticks:
+        return np.full(len(ticks["price"]), codes.TRADE, np.int8)
+    is_trade = has("price")
+    both = is_trade & (has("bid") | has("ask"))
+    if both.any():
+        raise RowError(
+            int(both.argmax()),
+            "it has a bid or an ask and also a price, so it is not clear whether a trade "
+            "happened. Put quotes and trades in rows of their own, or drop the price column",
+        )
+    return np.where(is_trade, np.int8(codes.TRADE), np.int8(codes.QUOTE))
+
+
+def as_arrow(table: Any) -> pa.Table:
+    """An Arrow table from Arrow, pandas, Polars, a dict of columns or a list of dicts."""
+    try:
+        if isinstance(table, pa.Table):
+            return table
+        if isinstance(table, list):
+            names = dict.fromkeys(name for row in table for name in row)
+            return pa.table({name: [row.get(name) for row in table] for name in names})
+        return pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"this {type(table).__name__} is not a table of Arrow, pandas or Polars: {error}"
+        ) from None
+
+
+def values(ticks: pa.Table, name: str, absent: int = 0) -> Array:
+    """An integer or time column of ticks, whether or not the table has it."""
+    if name in ticks.column_names:
+        return to_numpy(ticks[name], null=absent)
+    return np.full(len(ticks), absent, f"i{SCHEMA.field(name).type.byte_width}")
+
+
+def in_time_order(ticks: pa.Table) -> pa.Table:
+    """The ticks sorted stably by receive time."""
+    times = to_numpy(ticks["recv_time"])
+    if (times[1:] >= times[:-1]).all():
+        return ticks
+    return ticks.take(to_arrow(np.argsort(times, kind="stable")))
+
+
+def losses(symbols: list[str], time: int, lost: int = 0) -> pa.Table:
+    """Rows that record, in each symbol's stream, that `lost` ticks (0 if unknown) went missing."""
+    count = len(symbols)
+    return make_table(
+        {
+            "symbol": to_text(np.arange(count), symbols),
+            "recv_time": to_arrow(np.full(count, time), TIME),
+            "kind": to_arrow(np.full(count, codes.LOSS, np.int8)),
+            "lost": to_arrow(np.full(count, lost)),
+        }
+    )
+
+
+def symbols_in(ticks: pa.Table) -> list[str]:
+    positions, words = from_text(ticks["symbol"])
+    return [words[code] for code in np.flatnonzero(np.bincount(positions, minlength=1)).tolist()]
