@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -13,10 +13,12 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.columns import concat, from_text, to_arrow, with_columns
-from streamguard.engine.driver import Span
+from streamguard.engine.driver import Engine, Span, make_feed
 from streamguard.engine.grouping import by_symbol
+from streamguard.engine.serving import Server
 from streamguard.errors import InputError
 from streamguard.folding import clear_folds
+from streamguard.intake import recover
 from streamguard.ledger import Ledger, SymbolLedger
 from streamguard.limits import MAX_SOURCES, MAX_SYMBOLS
 from streamguard.recording import Recorder
@@ -30,6 +32,7 @@ from streamguard.ticks import (
     in_time_order,
     is_name,
     losses,
+    symbols_in,
     values,
 )
 from streamguard.times import format_time, parse_time
@@ -41,19 +44,31 @@ _CHECKPOINT_SECONDS = 20.0
 class Guard:
     """The one writer of a store. What it is given becomes durable and visible at `commit`."""
 
-    def __init__(self, store: str | os.PathLike[str], spec: Spec | None = None) -> None:
-        """Open the store, or make it with `spec` (else the default one) if there is none."""
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        spec: Spec | None = None,
+        *,
+        on_features: Callable[[pa.Table], None] | None = None,
+    ) -> None:
+        """Open the store, or make it with `spec` (else the default one) if there is none.
+
+        `on_features` is given each sample's symbol, `t0` and features as soon as a quote or a
+        heartbeat passes its `t0`.
+        """
         if not isinstance(spec, Spec | None):
             raise InputError(f"spec must be a Spec, such as sg.Spec.load({spec!r})")
         self.writer = Writer(Path(store), spec)
         self.spec = self.writer.spec
         self._closed = False
         self._checkpointed_at = time.monotonic()
-        try:
+        self._on_features = on_features
+        with self._closing_on_failure():
             self._return_to_last_commit()
-        except BaseException:
-            self.writer.close()
-            raise
+            recover(self)
+            self.changed |= self.writer.head.root != str(self.writer.root)  # It has been moved.
+            self.commit()
+        self.start_serving()
 
     def _return_to_last_commit(self) -> None:
         self.writer.discard()
@@ -80,9 +95,14 @@ class Guard:
             self.require_room(plain)
             self.check_folds(plain, refold)
             self.append(in_time_order(sequence(plain, self.ledger.sources)))
+            self.serve()
 
     def heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
         """Promise that every tick of these symbols before `time` has been pushed."""
+        self.note_heartbeat(time, symbols)
+        self.serve()
+
+    def note_heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
         self._require_open()
         promised = parse_time(time)
         if promised > self._latest_credible():
@@ -92,13 +112,11 @@ class Guard:
                 ledger.heartbeat = promised
                 self.changed = True
 
-    def report_gap(self, symbols: Iterable[str]) -> None:
-        """Record that ticks of these symbols were lost since their last. Open labels are censored."""
+    def report_gap(self, symbols: Iterable[str], lost: int = 0) -> None:
+        """Record that ticks of these symbols went missing here. Their open labels are censored."""
         self._require_open()
-        self.drain()
-        for symbol, ledger in self._ledgers_of(symbols).items():
-            if ledger.clock is not None:
-                self.append(losses([symbol], ledger.clock))
+        if known := [symbol for symbol in _as_names(symbols) if symbol in self.ledger.symbols]:
+            self.append(losses(known, time.time_ns(), lost))
 
     def commit(self) -> int:
         """Make everything so far durable and visible, clear folds, and return the snapshot."""
@@ -117,6 +135,8 @@ class Guard:
     def close(self, *, keep_empty: bool = True) -> None:
         """Commit, and release the store."""
         if not self._closed:
+            with self._closing_on_failure():
+                self.changed |= self.writer.finish_compaction()
             self.commit()
             with self._closing_on_failure():
                 self.recorder.save_checkpoint()
@@ -157,7 +177,7 @@ class Guard:
         return with_columns(ticks, reason=to_arrow(reasons))
 
     def require_room(self, ticks: pa.Table) -> None:
-        _require_room("symbols", self.ledger.symbols, from_text(ticks["symbol"])[1], MAX_SYMBOLS)
+        _require_room("symbols", self.ledger.symbols, symbols_in(ticks), MAX_SYMBOLS)
         if "source" in ticks.column_names:
             _require_room(
                 "sources", self.ledger.sources, from_text(ticks["source"])[1], MAX_SOURCES
@@ -183,12 +203,13 @@ class Guard:
                 raise InputError(
                     f"{symbol!r} is new and starts at {format_time(start)}, but folds have "
                     f"cleared up to {format_time(last_cutoff)} and would leave it out. Use "
-                    "--refold (refold=True in Python) to clear those cutoffs again under new numbers"
+                    "--refold (refold=True in Python) to clear those cutoffs again under new "
+                    "numbers"
                 )
 
     def append(self, ticks: pa.Table) -> None:
         """Take admitted ticks in their order. Small tables wait, to share one run of the engine."""
-        for symbol in from_text(ticks["symbol"])[1]:
+        for symbol in symbols_in(ticks):
             if symbol not in self.ledger.symbols:
                 self.ledger.symbols[symbol] = SymbolLedger()
         self.changed = True
@@ -206,12 +227,36 @@ class Guard:
                 for start in range(0, len(ticks), BATCH_ROWS):
                     self.record(*by_symbol(ticks.slice(start, BATCH_ROWS)))
 
+    def warm_up(self) -> None:
+        """Compile or load the kernels now, so that the first tick does not wait for that."""
+        ticks, spans = by_symbol(losses(["a", "b"], 0))
+        Engine(self.spec).run(make_feed(ticks), spans)
+
+    def abandon(self) -> None:
+        """Release the store, and drop what has not been committed."""
+        if not self._closed:
+            self._closed = True
+            self.writer.close()
+
+    def start_serving(self) -> None:
+        """Serve the samples from here on, and none that is already taken."""
+        if self._on_features is not None:
+            self.recorder.server = Server(self.recorder.engine)
+
+    def serve(self) -> None:
+        """Hand `on_features` the samples whose `t0` has been passed since the last call."""
+        if self._on_features is not None and self.recorder.server is not None:
+            self.drain()
+            fresh = self.recorder.server.collect(self.ledger)
+            if fresh is not None:
+                self._on_features(fresh)
+
     def record(self, ticks: pa.Table, spans: list[Span]) -> None:
         self.changed = True
         self.recorder.record(ticks, spans)
 
     def _ledgers_of(self, symbols: Iterable[str]) -> dict[str, SymbolLedger]:
-        names = [symbols] if isinstance(symbols, str) else list(symbols)
+        names = _as_names(symbols)
         for name in names:
             if not (isinstance(name, str) and is_name(name)):
                 raise InputError(f"{name!r} is not a symbol")
@@ -231,12 +276,14 @@ class Guard:
         try:
             yield
         except BaseException:
-            if not self._closed:
-                self._closed = True
-                self.writer.close()
+            self.abandon()
             raise
 
 
 def _require_room(what: str, known: dict[str, Any], names: list[str], limit: int) -> None:
     if len(known) + len(names) > limit and (count := len(known.keys() | set(names))) > limit:
         raise InputError(f"that would make {count:,} {what}, and a store takes {limit:,}")
+
+
+def _as_names(symbols: Iterable[str]) -> list[str]:
+    return [symbols] if isinstance(symbols, str) else list(dict.fromkeys(symbols))

@@ -2,8 +2,8 @@
 
 import os
 import shlex
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,8 +18,9 @@ from streamguard.errors import InputError, RowError
 from streamguard.guard import Guard
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
-from streamguard.sources.merging import OutOfOrder, merged, sorted_on_disk
+from streamguard.sources.merging import Batches, OutOfOrder, end_to_end, merged, sorted_on_disk
 from streamguard.spec import Spec
+from streamguard.store.head import Head
 from streamguard.store.segments import read_table
 from streamguard.store.sweeping import SCRATCH
 from streamguard.ticks import TickReader, in_time_order, values
@@ -30,7 +31,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass
 class Ingested:
-    """What one `ingest` did."""
+    """What one `ingest` or `rebuild` did."""
 
     snapshot: int = 0
     files: list[str] = field(default_factory=list)
@@ -38,6 +39,8 @@ class Ingested:
     ticks: int = 0
     samples: int = 0
     folds: int = 0
+    ignored: dict[str, int] = field(default_factory=dict)  # ticks, by reason
+    overlapped: int = 0  # in a rebuild: ticks of files that gave way to stored ones
     behind_folds: list[str] = field(default_factory=list)  # symbols that cleared folds go without
 
 
@@ -62,6 +65,21 @@ def ingest(
     return result
 
 
+def unseen_files(
+    root: Path, head: Head, files: list[TickFile]
+) -> tuple[list[TickFile], list[TickFile]]:
+    """The files that a store has not taken in, and the rest."""
+    seen = {
+        digest for rows in read_table(root, head, "files") for digest in rows["sha256"].to_pylist()
+    }
+    unseen: list[TickFile] = []
+    skipped: list[TickFile] = []
+    for file in files:
+        (skipped if file.sha256 in seen else unseen).append(file)
+        seen.add(file.sha256)
+    return unseen, skipped
+
+
 class _Ingest:
     def __init__(self, guard: Guard, refold: bool, progress: Callable[[float], None]) -> None:
         self._guard, self._refold, self._progress = guard, refold, progress
@@ -70,40 +88,33 @@ class _Ingest:
     def run(self, found: list[TickFile]) -> Ingested:
         writer = self._guard.writer
         before = writer.head.commit
-        held = read_table(writer.root, writer.head, "files")
-        seen = {digest for rows in held for digest in rows["sha256"].to_pylist()}
-        result, self._files = Ingested(), []
-        for file in found:
-            if file.sha256 in seen:
-                result.skipped.append(str(file.path))
-            else:
-                seen.add(file.sha256)
-                self._files.append(replace(file, check=self._refuse_old_ticks))
-                result.files.append(str(file.path))
+        unseen, skipped = unseen_files(writer.root, writer.head, found)
+        self._files = [replace(file, check=self._refuse_old_ticks) for file in unseen]
+        result = Ingested(
+            files=[str(f.path) for f in unseen], skipped=[str(f.path) for f in skipped]
+        )
         if self._files:
             try:
                 self._load(merged(self._files))
             except OutOfOrder:
-                (writer.root / SCRATCH).mkdir(exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=writer.root / SCRATCH) as scratch:
-                    self._load(sorted_on_disk(self._files, Path(scratch)))
+                self._load(sorted_on_disk(end_to_end(self._files), writer.root / SCRATCH))
         after = writer.head.commit
         result.snapshot = after.snapshot
         result.ticks, result.samples = after.ticks - before.ticks, after.samples - before.samples
         result.folds = after.folds - before.folds
+        result.ignored = dict(self._guard.ledger.ignored - self._before.ignored)
         result.behind_folds = [] if self._refold else self._behind_folds()
         return result
 
-    def _load(self, batches: Iterator[pa.Table]) -> None:
+    def _load(self, batches: Batches) -> None:
         guard = self._guard
         reached: dict[str | None, int] = {}
         total_bytes = sum(file.size for file in self._files)
-        with guard.transaction():
+        with guard.transaction(), closing(batches):
             for batch in batches:
                 self._take(guard.mark_future(batch), reached)
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
-            records = [{"name": f.printable_name, "sha256": f.sha256} for f in self._files]
-            guard.writer.stage_records("files", records)
+            guard.writer.stage_records("files", [file.record() for file in self._files])
             guard.changed = True
 
     def _take(self, ticks: pa.Table, reached: dict[str | None, int]) -> None:

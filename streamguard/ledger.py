@@ -1,5 +1,7 @@
 """What the guard knows beyond the engine's books. Each commit saves it whole."""
 
+from collections import Counter
+
 from msgspec import Struct, field
 
 SUGGESTED_GAPS = ("1s", "10s", "1m", "2m", "5m", "15m", "1h", "4h", "1d", "4d", "30d", "3650d")
@@ -29,7 +31,8 @@ class SymbolLedger(Struct, omit_defaults=True):
 class SourceLedger(Struct, omit_defaults=True):
     last_seq: int | None = None
     latest_time: int | None = None
-    symbols: list[str] = []
+    symbols: set[str] = set()
+    runs: dict[str, int] = {}  # of a Publisher: the last number from each time that it started
     holes: list[tuple[int, int]] = []  # ranges of numbers that have not come, ends included
     duplicates: int = 0
     lost: int = 0
@@ -46,6 +49,15 @@ class Schedule(Struct):
     leaving: dict[int, int] = {}
 
 
+class Origin(Struct):
+    """The store that this one was rebuilt from, and how far it has been copied."""
+
+    path: str
+    store_id: str
+    snapshot: int
+    own_ticks: int  # If this store has more, it has gone its own way.
+
+
 class Ledger(Struct):
     symbols: dict[str, SymbolLedger] = {}
     sources: dict[str, SourceLedger] = {}
@@ -55,6 +67,19 @@ class Ledger(Struct):
     last_cutoff: int | None = None
     # Gaps caused by silence, counted by the shortest suggested `max_gap` that would span them.
     silences: dict[str, int] = {}
+    journal: int = 0  # the last group of messages that is committed
+    rejected: int = 0
+    client_id: str | None = None  # of the MQTT session, once the store has been run
+    origin: Origin | None = None
+    successor: str | None = None  # the store that took the session over
+
+    @property
+    def ticks(self) -> int:
+        return sum(symbol.quotes + symbol.trades for symbol in self.symbols.values())
+
+    @property
+    def ignored(self) -> Counter[str]:
+        return sum((Counter(symbol.ignored) for symbol in self.symbols.values()), Counter())
 
     def clocks(self) -> dict[str, int]:
         """Each symbol's clock as the watermark sees it, which counts heartbeats."""

@@ -11,9 +11,11 @@ from streamguard.engine.compiling import SOURCES_HASH
 from streamguard.engine.driver import Engine, Span, make_feed
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER, Book, Feed
+from streamguard.engine.serving import Server
 from streamguard.ledger import SUGGESTED_GAPS, SymbolLedger
 from streamguard.store import checkpoint
-from streamguard.store.history import as_received, stored_ticks
+from streamguard.store.history import as_received
+from streamguard.store.segments import read_table
 from streamguard.store.writer import Writer
 from streamguard.times import Duration
 
@@ -26,10 +28,11 @@ class Recorder:
         self._writer = writer
         self.ledger = writer.head.ledger()
         self.engine = Engine(writer.spec)
+        self.server: Server | None = None
         template = new_book(len(writer.spec.features))
         self._saved, books = checkpoint.load(writer.root, writer.head, SOURCES_HASH, template)
         self.engine.books = {symbol: Book(*arrays) for symbol, arrays in books.items()}
-        for stored in stored_ticks(writer.root, writer.head, self._saved, writer.snapshot):
+        for stored in read_table(writer.root, writer.head, "ticks", self._saved):
             ticks, spans = by_symbol(as_received(stored))
             self.engine.run(make_feed(ticks), spans)
         self.engine.on_samples = self._record_samples
@@ -100,6 +103,8 @@ class Recorder:
             ledger.samples += count
             ledger.censored += int(censored)
             ledger.uniqueness += uniqueness
+        if self.server is not None:
+            self.server.note_matured(samples)
         self.schedule(samples)
         self._writer.stage("samples", samples)
 

@@ -11,8 +11,13 @@ from streamguard.ticks import losses, symbols_in, values
 _REMEMBERED_HOLES = 100
 
 
-def sequence(ticks: pa.Table, sources: dict[str, SourceLedger]) -> pa.Table:
-    """The ticks without duplicates, and with a loss row for each symbol ahead of each hole."""
+def sequence(
+    ticks: pa.Table, sources: dict[str, SourceLedger], allow_swaps: bool = True
+) -> pa.Table:
+    """The ticks without duplicates, and with a loss row for each symbol ahead of each hole.
+
+    With `allow_swaps`, ticks that have only changed places within this table leave no hole.
+    """
     if "source_seq" not in ticks.column_names or "source" not in ticks.column_names:
         return ticks
     numbers = values(ticks, "source_seq", absent=-1)
@@ -34,10 +39,12 @@ def sequence(ticks: pa.Table, sources: dict[str, SourceLedger]) -> pa.Table:
         source = sources.setdefault(names[source_codes[rows[0]]], SourceLedger())
         own = ticks.select(["symbol"])
         own = own if len(rows) == len(ticks) else own.take(to_arrow(rows))
-        source.symbols = list(dict.fromkeys(source.symbols + symbols_in(own)))
-        repeated, missing = _follow(source, numbers[rows], stamps[rows])
+        source.symbols.update(symbols_in(own))
+        repeated, missing = _follow(source, numbers[rows], stamps[rows], allow_swaps)
         duplicates += rows[repeated].tolist()
-        holes += [(rows[at], losses(source.symbols, times[rows[at]], n)) for at, n in missing]
+        holes += [
+            (rows[at], losses(sorted(source.symbols), times[rows[at]], n)) for at, n in missing
+        ]
     if not duplicates and not holes:
         return ticks
     kept = np.delete(np.arange(len(ticks)), duplicates)
@@ -48,7 +55,7 @@ def sequence(ticks: pa.Table, sources: dict[str, SourceLedger]) -> pa.Table:
 
 
 def _follow(
-    source: SourceLedger, numbers: Array, stamps: Array
+    source: SourceLedger, numbers: Array, stamps: Array, allow_swaps: bool
 ) -> tuple[list[int], list[tuple[int, int]]]:
     """The positions of duplicates, and of each tick that follows a hole, with the hole's size."""
     if source.last_seq is None:
@@ -59,11 +66,10 @@ def _follow(
         source.last_seq = int(numbers[-1])
         return [], []
     duplicates, holes = [], []
-    arrived = np.unique(numbers)
+    arrived = np.unique(numbers) if allow_swaps else numbers[:0]
     for position, (number, stamp) in enumerate(zip(numbers.tolist(), stamps.tolist(), strict=True)):
         if number > source.last_seq + 1:
             source.holes.append((source.last_seq + 1, number - 1))
-            # Ticks that have only swapped places within this batch are not lost.
             swapped = np.diff(np.searchsorted(arrived, [source.last_seq + 1, number]))[0]
             if lost := number - source.last_seq - 1 - int(swapped):
                 holes.append((position, lost))

@@ -1,7 +1,7 @@
 """The tick schema, and plain ticks brought into it.
 
 Inside streamguard, ticks are an Arrow table with `symbol` and `recv_time`, and any of the other
-columns of `SCHEMA`. A column that is left out is null, or 0 for `kind` and `reason`.
+stored columns (`store.tables`). A column that is left out is null, or 0 for `kind` and `reason`.
 """
 
 import re
@@ -31,21 +31,6 @@ from streamguard.stamps import StampReader, convert
 
 BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
 NUMBERS = ("bid", "ask", "bid_size", "ask_size", "price", "size")
-SCHEMA = pa.schema(
-    {
-        "symbol": TEXT,
-        "kind": pa.int8(),
-        "reason": pa.int8(),
-        "recv_time": TIME,
-        "event_time": TIME,
-        "arrival_time": TIME,
-        **dict.fromkeys(NUMBERS, pa.float64()),
-        "side": pa.int8(),
-        "source": TEXT,
-        "source_seq": pa.int64(),
-        "lost": pa.int64(),
-    }
-)
 
 # Each plain column's usual names, best first, in lower case with only letters and digits.
 _NAMES = {
@@ -195,9 +180,14 @@ def is_name(word: str) -> bool:
     return 0 < len(word) <= MAX_NAME_LENGTH and word.isprintable()
 
 
+def side_of(word: str) -> int | None:
+    """1 for a buy, -1 for a sale, 0 for unknown, and None for a word that is none of them."""
+    return _SIDES.get(word.lower(), 0 if word.lower() in _NO_SIDE else None)
+
+
 def _sides(column: pa.Array) -> pa.Array:
     positions, words = _words(column)
-    meanings = [_SIDES.get(w.lower(), 0 if w.lower() in _NO_SIDE else 2) for w in words]
+    meanings = [2 if (side := side_of(word)) is None else side for word in words]
     sides = np.array([*meanings, 0], np.int8)[positions]
     if (sides == 2).any():
         row = int((sides == 2).argmax())
@@ -250,12 +240,17 @@ def values(ticks: pa.Table, name: str, absent: int = 0) -> Array:
     """An integer or time column of ticks, whether or not the table has it."""
     if name in ticks.column_names:
         return to_numpy(ticks[name], null=absent)
-    return np.full(len(ticks), absent, f"i{SCHEMA.field(name).type.byte_width}")
+    return np.full(len(ticks), absent, np.int8 if name in ("kind", "reason", "side") else np.int64)
+
+
+def sort_times(ticks: pa.Table) -> Array:
+    """What ticks are ordered by: receive time, or `release` for those read back from a store."""
+    return to_numpy(ticks["release" if "release" in ticks.column_names else "recv_time"])
 
 
 def in_time_order(ticks: pa.Table) -> pa.Table:
-    """The ticks sorted stably by receive time."""
-    times = to_numpy(ticks["recv_time"])
+    """The ticks, sorted stably."""
+    times = sort_times(ticks)
     if (times[1:] >= times[:-1]).all():
         return ticks
     return ticks.take(to_arrow(np.argsort(times, kind="stable")))

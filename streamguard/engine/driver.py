@@ -13,6 +13,7 @@ from streamguard.engine import books, step
 from streamguard.engine import layout as at
 from streamguard.engine.layout import BPS, NEVER, Book, Feed, Output
 from streamguard.spec import FEATURE_KINDS, Spec
+from streamguard.ticks import NUMBERS
 from streamguard.times import LONGEST
 
 Span = tuple[str, int, int]  # a symbol, its first row and its end
@@ -127,7 +128,7 @@ class Engine:
                 "matures_after": to_arrow(starts + self.spec.horizon, TIME),
                 "censored": to_arrow(np.concatenate(censored)),
             }
-            | self._feature_columns(values.T)
+            | self.feature_columns(values.T)
         )
 
     def _new_output(self, rows: int) -> Output:
@@ -138,7 +139,7 @@ class Engine:
             gaps=np.zeros(_OUTPUT_GAPS, at.GAP),
         )
 
-    def _feature_columns(self, values: Array) -> dict[str, pa.Array]:
+    def feature_columns(self, values: Array) -> dict[str, pa.Array]:
         return dict(zip(self.spec.features, map(nan_as_null, values), strict=True))
 
     def _samples(self, symbols: pa.Array, integers: Array, floats: Array) -> pa.Table:
@@ -157,7 +158,7 @@ class Engine:
                 "exclusive_share": to_arrow(floats[at.EXCLUSIVE_SHARE], valid=known),
                 "attribution": to_arrow(floats[at.ATTRIBUTION], valid=known),
             }
-            | self._feature_columns(floats[at.FIRST_FEATURE :])
+            | self.feature_columns(floats[at.FIRST_FEATURE :])
         )
 
 
@@ -173,14 +174,13 @@ def make_feed(ticks: pa.Table) -> Feed:
         values.flags.writeable = False
         return values
 
-    numbers = ("bid", "ask", "bid_size", "ask_size", "price", "size")
     return Feed(
-        column("kind", "i1", codes.QUOTE),
-        to_numpy(ticks["recv_time"]).copy(),
-        column("reason", "i1", codes.ACCEPTED).copy(),
-        *(column(name, "f8", math.nan) for name in numbers),
+        kind=column("kind", "i1", codes.QUOTE),
+        time=to_numpy(ticks["recv_time"]).copy(),
+        reason=column("reason", "i1", codes.ACCEPTED).copy(),
         side=column("side", "i1", 0),
         lost=column("lost", "i8", 0),
+        **{name: column(name, "f8", math.nan) for name in NUMBERS},
     )
 
 

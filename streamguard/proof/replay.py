@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard import codes
 from streamguard.columns import TIME, Array, concat, make_table, nan_as_null, to_arrow, to_text
 from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.proof.rules import Checker
-from streamguard.store.history import as_received, stored_ticks
+from streamguard.store.history import as_received, release_times
+from streamguard.store.segments import read_table
 from streamguard.store.sql import literal
 from streamguard.ticks import values
 
@@ -33,7 +33,7 @@ def replay_faults(checker: Checker, stops: int | None, seed: int, scratch: Path)
     engine = Engine(pinned.spec, lambda rows: pq.write_table(rows, scratch / f"{next(numbers)}.pq"))
     cutoff = FOREVER if checker.cutoff is None else checker.cutoff
     replay = _Replay(engine, {symbol: sorted(t0)[::-1] for symbol, t0 in times.fetchall()}, cutoff)
-    for stored in stored_ticks(pinned.root, pinned.head, 0, pinned.commit.snapshot):
+    for stored in read_table(pinned.root, pinned.head, "ticks", until=pinned.commit.snapshot):
         replay.feed(stored)
 
     replayed = f"(FROM {checker.values['stored_samples']} LIMIT 0)"
@@ -62,7 +62,7 @@ class _Replay:
         stored, spans = by_symbol(stored)
         for symbol, start, stop in spans:
             rows = stored.slice(start, stop - start)
-            release, self._clocks[symbol] = _release_times(rows, self._clocks.get(symbol, NEVER))
+            release, self._clocks[symbol] = release_times(rows, self._clocks.get(symbol, NEVER))
             rows = rows.append_column("release", to_arrow(release))
             self._feed_symbol(
                 symbol, concat([self._held[symbol], rows]) if symbol in self._held else rows
@@ -97,16 +97,3 @@ class _Replay:
         t0 = np.array([t0 for _, t0, _ in self._seen], np.int64)
         keys = {"symbol": symbols.dictionary_decode(), "t0": to_arrow(t0, TIME)}
         return make_table(keys | dict(zip(names, map(nan_as_null, rows.T), strict=True)))
-
-
-def _release_times(rows: pa.Table, clock: int) -> tuple[Array, int]:
-    """When each row of one symbol may first be read, and the clock after them.
-
-    That is its own time, but never before the clock at its arrival. A record of lost ticks
-    takes effect at that clock.
-    """
-    times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
-    moves_clock = (kinds == codes.QUOTE) & (reasons == codes.ACCEPTED)
-    clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
-    is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
-    return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])

@@ -8,7 +8,6 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,21 +33,18 @@ class TickFile:
     path: Path
     reader: TickReader
     size: int
+    sha256: str
     check: Callable[[pa.Table], None] = lambda ticks: None  # may raise RowError
     bytes_read: int = 0
 
-    @cached_property
-    def sha256(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    @property
-    def printable_name(self) -> str:
-        return self.path.name.encode(errors="replace").decode()
+    def record(self) -> dict[str, str]:
+        """The row by which a store remembers the file."""
+        return {"name": self.path.name.encode(errors="replace").decode(), "sha256": self.sha256}
 
     def batches(self, rows: int) -> Iterator[pa.Table]:
         """The ticks in the file's order, about `rows` at a time."""
         reader = replace(self.reader)  # What a reader learns holds for one pass over one file.
+        empty = True
         try:
             with self.path.open("rb") as raw:
                 for batch in self._raw_batches(raw, reader, rows):
@@ -56,7 +52,10 @@ class TickFile:
                         raw.tell() if batch.share is None else int(batch.share * self.size)
                     )
                     if len(batch.table):
+                        empty = False
                         yield self._converted(batch, reader)
+            if empty:
+                raise InputError("the file has no ticks")
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         except _READ_ERRORS as error:
@@ -91,5 +90,9 @@ def find_files(
             raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty")
-        files.append(TickFile(path, reader, path.stat().st_size))
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        if reader.symbol is not None:  # The same prices may be loaded under two symbols.
+            digest.update(reader.symbol.encode(errors="replace"))
+        files.append(TickFile(path, reader, path.stat().st_size, digest.hexdigest()))
     return files

@@ -1,20 +1,23 @@
 """Several files as one stream in time order, within bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import concat, to_numpy
-from streamguard.ticks import BATCH_ROWS, in_time_order
-
+from streamguard.columns import concat
+from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
 _FEWEST_ROWS = 1 << 11
+
+
+Batches: TypeAlias = Generator[pa.Table, None, None]
 
 
 class OutOfOrder(Exception):
@@ -25,7 +28,7 @@ class Source(Protocol):
     def batches(self, rows: int) -> Iterator[pa.Table]: ...
 
 
-def merged(sources: Sequence[Source]) -> Iterator[pa.Table]:
+def merged(sources: Sequence[Source]) -> Batches:
     """Merge sources that are each in time order. At equal times, the earlier source comes first.
 
     A lone source is passed on unchecked, since it need be in order only within each symbol.
@@ -33,17 +36,23 @@ def merged(sources: Sequence[Source]) -> Iterator[pa.Table]:
     return read_ahead(sources[0].batches(BATCH_ROWS) if len(sources) == 1 else _merge(sources))
 
 
-def sorted_on_disk(sources: Sequence[Source], scratch: Path) -> Iterator[pa.Table]:
-    """The same stream from sources in any order, by way of sorted runs in `scratch`."""
-    runs = []
-    for source in sources:
-        for batch in read_ahead(source.batches(BATCH_ROWS)):
-            runs.append(_Run(scratch / f"{len(runs)}.arrow"))
+def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> Batches:
+    """Sort any amount of ticks stably, by way of sorted runs in `folder`. All are read first."""
+    if folder is not None:
+        folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        runs: list[_Run] = []
+        for batch in read_ahead(batches):
+            runs.append(_Run(Path(scratch, f"{len(runs)}.arrow")))
             runs[-1].write(in_time_order(batch))
-    yield from merged(runs)
+        yield from read_ahead(_merge(runs))
 
 
-def read_ahead(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
+    return (batch for source in sources for batch in source.batches(BATCH_ROWS))
+
+
+def read_ahead(batches: Iterable[pa.Table]) -> Batches:
     """Prepare the next batch on another thread while the caller works on this one."""
     iterator = iter(batches)
     with ThreadPoolExecutor(1, "streamguard-reading") as pool:
@@ -93,7 +102,7 @@ class _Cursor:
             self.done = True
             return 0
         batch = in_time_order(batch)
-        times = to_numpy(batch["recv_time"])
+        times = sort_times(batch)
         if times[0] < self.reached:
             raise OutOfOrder
         self.reached = int(times[-1])
@@ -103,7 +112,7 @@ class _Cursor:
     def take_before(self, time: int | None) -> Iterator[pa.Table]:
         while self._held:
             batch = self._held[0]
-            times = to_numpy(batch["recv_time"])
+            times = sort_times(batch)
             count = len(batch) if time is None else int(np.searchsorted(times, time))
             if count < len(batch):
                 self._held[0] = batch.slice(count)
@@ -117,7 +126,7 @@ def _merge(sources: Sequence[Source]) -> Iterator[pa.Table]:
     cursors = []
     for source in sources:
         if (first := next(source.batches(1), None)) is not None:
-            cursors.append(_Cursor(source, int(to_numpy(first["recv_time"]).min()), rows))
+            cursors.append(_Cursor(source, int(sort_times(first).min()), rows))
     unfinished = cursors
     while unfinished:
         fresh = 0

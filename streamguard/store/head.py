@@ -60,6 +60,7 @@ class Head(Struct, frozen=True, dict=True):
     record: str  # the latest commit, as the very text that is hashed
     sha256: str
     catalog: str
+    root: str  # where the store was when the catalog, which holds that path, was made
     segments: list[Segment]  # within a table, in the order of their rows
     ledger_json: msgspec.Raw
 

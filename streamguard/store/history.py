@@ -1,32 +1,15 @@
 """Stored ticks read back as they first came in, for recovery, replay and rebuilding."""
 
-from collections.abc import Iterator
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamguard import codes
-from streamguard.columns import to_arrow, to_numpy, with_columns
-from streamguard.store.head import Head
-from streamguard.store.segments import read_segment
+from streamguard.columns import Array, to_arrow, with_columns
 from streamguard.ticks import values
 
 # These depend on when a tick arrived. The engine decides every other reason afresh.
 _GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES)
-
-
-def stored_ticks(root: Path, head: Head, after: int, until: int) -> Iterator[pa.Table]:
-    """The rows that snapshots `after + 1` to `until` added, each symbol's in order of arrival."""
-    for segment in head.segments_of("ticks"):
-        if segment.first_snapshot > until or segment.last_snapshot <= after:
-            continue
-        rows = read_segment(root, segment)
-        snapshots = to_numpy(rows["snapshot"])
-        wanted = (snapshots > after) & (snapshots <= until)
-        if wanted.any():
-            yield (rows if wanted.all() else rows.filter(to_arrow(wanted))).combine_chunks()
 
 
 def as_received(stored: pa.Table) -> pa.Table:
@@ -38,3 +21,16 @@ def as_received(stored: pa.Table) -> pa.Table:
     reasons = np.where(np.isin(reasons, _GIVEN_REASONS), reasons, np.int8(codes.ACCEPTED))
     ticks = with_columns(stored, recv_time=received, reason=to_arrow(reasons))
     return ticks.drop_columns(["time", "seq", "snapshot"])
+
+
+def release_times(rows: pa.Table, clock: int) -> tuple[Array, int]:
+    """When each stored row of one symbol may first be read, and the clock after them all.
+
+    That is its own time, but never before the clock at its arrival. A record of lost ticks
+    takes effect at that clock. In this order, ticks give what they gave in order of arrival.
+    """
+    times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
+    moves_clock = (kinds == codes.QUOTE) & (reasons == codes.ACCEPTED)
+    clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
+    is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
+    return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,8 @@ _POLL_SECONDS = 0.05
 class Progress(msgspec.Struct):
     name: str
     done: int  # the number of the last fold that needs no delivery
+    # Set by a rebuild, whose folds have other numbers: those up to this cutoff are done too.
+    done_cutoff: int | None = None
 
 
 def progress_path(root: Path, name: str) -> Path:
@@ -64,14 +66,14 @@ class Retrains:
             write_progress(store.path, Progress(name, first - 1))
 
     def __iter__(self) -> Iterator[Fold]:
-        for fold in self._polls():
+        for fold in self.polls():
             if fold is None:
                 time.sleep(_POLL_SECONDS)
             else:
                 yield fold
 
     def __aiter__(self) -> AsyncIterator[Fold]:
-        return _Awaited(self._polls())
+        return _Awaited(self.polls())
 
     async def __anext__(self) -> Fold:
         # `anext(retrains)` holds no lock, which would outlive the caller's interest in it.
@@ -81,7 +83,7 @@ class Retrains:
         self._delivered = fold.number
         return fold
 
-    def _polls(self) -> Iterator[Fold | None]:
+    def polls(self) -> Generator[Fold | None, None, None]:
         """The next fold, or None when there is none yet."""
         lock = try_lock(self._path.with_suffix(".lock"))
         if lock is None:
@@ -97,7 +99,13 @@ class Retrains:
         return read_head(self._store.path).commit.folds
 
     def _due(self) -> int | None:
-        cleared, done = self._cleared(), read_progress(self._path).done
+        cleared, progress = self._cleared(), read_progress(self._path)
+        done = progress.done
+        if progress.done_cutoff is not None and cleared > done:
+            folds = self._store.folds()
+            done = sum(int(fold.cutoff.astype(int)) <= progress.done_cutoff for fold in folds)
+            still_ahead = progress.done_cutoff if done == len(folds) else None
+            write_progress(self._store.path, Progress(self._name, done, still_ahead))
         if cleared <= done:
             return None
         return cleared if self._latest_only else done + 1
@@ -125,3 +133,20 @@ class _Awaited:
         while (fold := next(self._polls)) is None:
             await asyncio.sleep(_POLL_SECONDS)
         return fold
+
+
+def carry_over(old: Store, new: Store) -> None:
+    """Let the consumers of a store go on in its rebuild, with no cutoff delivered twice."""
+    for path in (old.path / FOLDER).glob("*.json"):
+        name = read_progress(path).name
+        done = [cutoff for store in (old, new) if (cutoff := _done_cutoff(store, name)) is not None]
+        write_progress(new.path, Progress(name, 0, max(done, default=None)))
+
+
+def _done_cutoff(store: Store, name: str) -> int | None:
+    if not (path := progress_path(store.path, name)).exists():
+        return None
+    progress = read_progress(path)
+    if progress.done_cutoff is not None or progress.done == 0:
+        return progress.done_cutoff
+    return max((int(f.cutoff.astype(int)) for f in store.folds()[: progress.done]), default=None)

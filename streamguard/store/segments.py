@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import to_numpy
+from streamguard.columns import to_arrow, to_numpy
 from streamguard.errors import DamagedStore
 from streamguard.store.files import write_durably
 from streamguard.store.head import Head, Segment, sha256
@@ -74,6 +74,15 @@ def read_segment(root: Path, segment: Segment) -> pa.Table:
     return pq.ParquetFile(source, metadata=metadata, read_dictionary=words).read()
 
 
-def read_table(root: Path, head: Head, name: str) -> Iterator[pa.Table]:
-    """A table's rows in order, one segment at a time."""
-    return (read_segment(root, segment) for segment in head.segments_of(name))
+def read_table(
+    root: Path, head: Head, name: str, after: int = -1, until: int | None = None
+) -> Iterator[pa.Table]:
+    """The rows that snapshots `after + 1` to `until` added, in order, a segment at a time."""
+    last = head.commit.snapshot if until is None else until
+    for segment in head.segments_of(name):
+        if segment.first_snapshot <= last and segment.last_snapshot > after:
+            rows = read_segment(root, segment)
+            snapshots = to_numpy(rows["snapshot"])
+            wanted = (snapshots > after) & (snapshots <= last)
+            if wanted.any():
+                yield (rows if wanted.all() else rows.filter(to_arrow(wanted))).combine_chunks()

@@ -29,6 +29,7 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
         "open_labels": sum(symbol.open_labels for symbol in symbols),
         "effective_sample_size": sum(symbol.uniqueness for symbol in symbols),
         "duplicates": sum(source.duplicates for source in ledger.sources.values()),
+        "rejected_messages": ledger.rejected,
         "folds": ledger.folds,
         "last_cutoff": optional_time(ledger.last_cutoff),
         "next_fold": _next_fold(spec, ledger),
@@ -118,7 +119,7 @@ def _cure(spec: Spec, ledger: Ledger) -> str:
             f'"{format_duration(spec.max_lateness)}" out of order. A longer one would keep them.'
         )
     spanned = 0
-    for wide_enough in SUGGESTED_GAPS:  # noqa: B007
+    for wide_enough in SUGGESTED_GAPS:
         spanned += ledger.silences.get(wide_enough, 0)
         if spanned >= 0.9 * silences:
             break

@@ -40,6 +40,7 @@ _COLUMNS = {
         "train_rows": "BIGINT",
         "behind": "VARCHAR",  # a JSON array of symbols
     },
+    "rejected": {"arrival_time": _TIME, "topic": "VARCHAR", "reason": "VARCHAR", "payload": "BLOB"},
     "files": {"name": "VARCHAR", "sha256": "VARCHAR"},
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }

@@ -1,5 +1,6 @@
 """The one writer of a store: it stages rows, and commits them atomically."""
 
+import fcntl
 import secrets
 import shutil
 import time
@@ -16,7 +17,7 @@ from streamguard.columns import concat, make_table, to_arrow, to_text, with_colu
 from streamguard.errors import InputError
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec, hash_of_spec
-from streamguard.store import catalog, sql
+from streamguard.store import catalog, compaction, sql
 from streamguard.store.files import replace_durably, sync_folder, try_lock
 from streamguard.store.head import FORMAT, HEAD, Commit, Head, Segment, read_head, sha256
 from streamguard.store.segments import write_segment
@@ -47,6 +48,8 @@ class Writer:
         self._staged: dict[str, list[pa.Table]] = {table: [] for table in TABLES}
         self._staged_bytes = dict.fromkeys(TABLES, 0)
         self._writes: deque[Future[Segment]] = deque()
+        self._compactor = ThreadPoolExecutor(1, "streamguard-compaction")
+        self._compaction: Future[list[compaction.Merge]] | None = None
         try:
             self.created = not (root / HEAD).exists()
             for folder in (*TABLES, catalog.FOLDER):
@@ -61,7 +64,7 @@ class Writer:
             self._sweeper = Sweeper(self.root, None)
             self.spec = spec or Spec.default()
             self.snapshot = 0
-            self._commit(None, Ledger(), [])
+            self._commit(None, Ledger(), [], [])
             sync_folder(self.root.parent)
             return
         self.head = read_head(self.root)
@@ -75,6 +78,7 @@ class Writer:
         if (self.root / self.head.catalog).exists():
             catalog.publish(self.root, self.head.catalog)  # A crash may have come just before.
         self._sweeper = Sweeper(self.root, self.head)
+        self._start_compaction()
 
     def stage(self, table: str, rows: pa.Table) -> None:
         """Add rows to the next commit."""
@@ -118,12 +122,33 @@ class Writer:
     def commit(self, ledger: Ledger, open_labels: pa.Table) -> None:
         previous = self.head
         self.stage("open_labels", open_labels)
-        removed = [segment.path for segment in previous.segments_of("open_labels")]
-        self._commit(previous, ledger, removed)
-        self._sweeper.retire(previous.catalog, removed, self.head.commit.snapshot)
+        merges: list[compaction.Merge] = []
+        if self._compaction is not None and self._compaction.done():
+            merges, self._compaction = self._compaction.result(), None
+        removed = previous.segments_of("open_labels") + [s for m in merges for s in m.replaced]
+        paths = [segment.path for segment in removed]
+        self._commit(previous, ledger, paths, merges)
+        self._sweeper.retire(previous.catalog, paths, self.head.commit.snapshot)
         self._sweeper.sweep()
+        self._start_compaction()
 
-    def _commit(self, previous: Head | None, ledger: Ledger, removed: list[str]) -> None:
+    def _start_compaction(self) -> None:
+        if self._compaction is None and (runs := compaction.plan(self.head)):
+            self._compaction = self._compactor.submit(
+                compaction.merge, self.root, runs, self.snapshot
+            )
+
+    def finish_compaction(self) -> bool:
+        """Wait for the merges under way, and say whether the next commit has any to take."""
+        return self._compaction is not None and bool(self._compaction.result())
+
+    def _commit(
+        self,
+        previous: Head | None,
+        ledger: Ledger,
+        removed: list[str],
+        merges: list[compaction.Merge],
+    ) -> None:
         spec_tables = self.spec.to_dict() if previous is None else previous.spec_tables
         ledger_json = msgspec.json.encode(ledger)
         commit = Commit(
@@ -136,21 +161,22 @@ class Writer:
             ledger_sha256=sha256(ledger_json),
             watermark=ledger.watermark,
             next_cutoff=ledger.schedule.next_cutoff,
-            ticks=sum(symbol.quotes + symbol.trades for symbol in ledger.symbols.values()),
+            ticks=ledger.ticks,
             samples=sum(symbol.samples for symbol in ledger.symbols.values()),
             folds=ledger.folds,
             unstamped_sources=[name for name, s in ledger.sources.items() if s.unstamped],
             unnumbered_sources=[name for name, s in ledger.sources.items() if s.unnumbered],
-            added=self.written(),
+            added=[merge.merged for merge in merges] + self.written(),
             removed=removed,
         )
         record = msgspec.json.encode(commit).decode()
         self.stage_records("commits", [{"sha256": sha256(record), "record": record}])
         added = self.written()
-        for table in {segment.table for segment in added}:
+        for table in {segment.table for segment in added + commit.added}:
             sync_folder(self.root / table)
-        kept = [] if previous is None else [s for s in previous.segments if s.path not in removed]
-        segments = kept + added
+        gone, in_place_of = set(removed), {m.replaced[0].path: m.merged for m in merges}
+        earlier = [in_place_of.get(s.path, s) for s in (previous.segments if previous else [])]
+        segments = [segment for segment in earlier if segment.path not in gone] + added
         values = sql.bindings(self.root, self.spec, commit, segments)
         head = Head(
             format=FORMAT,
@@ -158,6 +184,7 @@ class Writer:
             record=record,
             sha256=sha256(record),
             catalog=catalog.build(self.root, self.snapshot, values),
+            root=str(self.root),
             segments=segments,
             ledger_json=msgspec.Raw(ledger_json),
         )
@@ -182,6 +209,7 @@ class Writer:
         """Release the lock. `undo_creation` removes a store just made, if nothing is in it."""
         self.discard()
         self._pool.shutdown()
+        self._compactor.shutdown()
         if undo_creation and self.created and self.snapshot <= 1:
             for name in (HEAD, catalog.LINK, LOCK):
                 (self.root / name).unlink(missing_ok=True)
@@ -190,6 +218,17 @@ class Writer:
             if self._made_folder:
                 shutil.rmtree(self.root)
         self._lock.close()
+
+
+def is_being_written(root: Path) -> bool:
+    if not (root / LOCK).exists():
+        return False
+    with (root / LOCK).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _require_room(root: Path) -> None:

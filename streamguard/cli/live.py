@@ -1,0 +1,142 @@
+"""Commands that talk to a broker."""
+
+import sys
+from contextlib import ExitStack
+from typing import Annotated
+
+from typer import Option
+
+from streamguard.cli import options
+from streamguard.errors import InputError
+
+_BROKER_HELP = "mqtt://HOST:PORT or mqtts://HOST:PORT"
+
+
+def run(
+    store: options.StorePath,
+    broker: Annotated[str, Option(help=f"{_BROKER_HELP}, or embedded for one on loopback.")],
+    spec: options.SpecPath = None,
+    on_retrain: Annotated[
+        str | None, Option(metavar="COMMAND", help="A shell command to run for each cleared fold.")
+    ] = None,
+    first_fold: Annotated[
+        int | None, Option(min=1, help="Where new triggers start. The default is the latest fold.")
+    ] = None,
+    latest_only: Annotated[
+        bool, Option("--latest-only", help="After downtime, deliver only the latest fold.")
+    ] = False,
+    topic: Annotated[str, Option(help="Where ticks arrive.")] = "ticks/#",
+    retrain_topic: Annotated[
+        str, Option(help='Where folds are announced, or "" for nowhere.')
+    ] = "streamguard/retrain",
+    features_topic: Annotated[
+        str, Option(help='Under which features are served, or "" for nowhere.')
+    ] = "streamguard/features",
+    client_id: Annotated[
+        str | None, Option(help="Names the MQTT session. The store remembers it.")
+    ] = None,
+    commit_every: Annotated[str, Option(help="The time between snapshots.")] = "1s",
+    metrics_port: Annotated[
+        int | None, Option(min=0, max=65535, help="Serve /metrics and /health on this port.")
+    ] = None,
+    metrics_host: Annotated[str, Option(help="The address to serve them on.")] = "127.0.0.1",
+) -> None:
+    """Take ticks from a broker until stopped. Makes the store if there is none."""
+    import logging
+    import signal
+
+    from streamguard.cli.watching import watching
+    from streamguard.live.broker import Broker
+    from streamguard.live.service import Service, Settings
+    from streamguard.times import SECOND, Duration
+
+    chosen = options.load_spec(spec)
+    with ExitStack() as stack:
+        if broker == "embedded":
+            from streamguard.live.embedded import embedded_broker
+
+            address = stack.enter_context(embedded_broker())
+        else:
+            address = Broker.at(broker)
+        service = Service(
+            Settings(
+                store,
+                address,
+                chosen,
+                topic,
+                client_id,
+                on_retrain,
+                first_fold,
+                latest_only,
+                retrain_topic,
+                features_topic,
+                Duration(commit_every) / SECOND,
+                mqtt5=broker != "embedded",
+            )
+        )
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: service.stop())
+        # The thread that reads the socket gives up the GIL for each packet, and by default would
+        # wait 5 ms to get it back.
+        sys.setswitchinterval(0.0005)
+        stack.enter_context(watching(service))
+        if metrics_port is not None:
+            from streamguard.live.metrics import serving_metrics
+
+            port = stack.enter_context(serving_metrics(service, metrics_host, metrics_port))
+            logging.getLogger("streamguard").info(
+                "metrics on http://%s:%d/metrics", metrics_host, port
+            )
+        try:
+            service.run()
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {store}: {error.strerror or error}. "
+                "No acknowledged tick is lost; make room, and run again"
+            ) from None
+
+
+def publish(
+    files: options.Files,
+    broker: Annotated[str, Option(help=_BROKER_HELP)],
+    speed: Annotated[str, Option(metavar="N|max", help="Times as fast as the ticks came.")] = "max",
+    wait: Annotated[
+        str, Option(help="How long to wait for a guard that does not confirm.")
+    ] = "15s",
+    topic_prefix: Annotated[str, Option(help="The topic's first levels.")] = "ticks",
+    symbol: options.Symbol = None,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+    date_order: options.DateOrder = None,
+    timezone: options.Timezone = None,
+    decimal: options.DecimalMark = None,
+) -> None:
+    """Send tick files to a broker with their own times, as a collector would."""
+    from streamguard.cli.output import counted, progress_bar
+    from streamguard.live.broker import Broker
+    from streamguard.live.replaying import publish
+    from streamguard.sources.files import find_files
+    from streamguard.times import SECOND, Duration
+
+    pace, patience, address = parse_speed(speed), Duration(wait) / SECOND, Broker.at(broker)
+    found = find_files(
+        files, options.tick_reader(symbol, columns, time_unit, date_order, timezone, decimal)
+    )
+    with progress_bar("publishing") as progress:
+        result = publish(found, address, pace, patience, topic_prefix, progress)
+    outcome = "The guard has confirmed them all."
+    if result.unconfirmed:
+        outcome = (
+            f"No guard confirmed {result.unconfirmed:,} of them, and the broker keeps those only "
+            "for a guard that has connected before. Publishing the same files again is safe."
+        )
+    print(f"Published {counted(result.ticks, 'tick')} to {address}. {outcome}")
+
+
+def parse_speed(text: str) -> float | None:
+    try:
+        if text == "max" or 1e-3 <= float(text) <= 1e9:
+            return None if text == "max" else float(text)
+    except ValueError:
+        pass
+    raise InputError(f"--speed takes a number from 0.001 up, or max, not {text!r}")

@@ -1,0 +1,62 @@
+"""The `streamguard` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from streamguard import __version__
+from streamguard.cli import demo, live, loading, reading
+from streamguard.errors import StreamguardError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    demo.demo,
+    loading.ingest,
+    live.run,
+    live.publish,
+    reading.status,
+    reading.sql,
+    reading.export,
+    reading.verify,
+    loading.rebuild,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"streamguard {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """A leakage guard for tick data: live labels, purged folds and certified training sets.
+
+    Exit status: 0 for success, 1 when a check finds a leak or damage, 2 for bad usage or input.
+    """
+
+
+def main() -> None:
+    # NumPy's BLAS threads spin for a while after it is imported, on cores that we need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    try:
+        app(prog_name="streamguard")
+    except StreamguardError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

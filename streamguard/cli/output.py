@@ -1,0 +1,102 @@
+"""What commands print. Results go to standard output, and progress to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+
+def print_json(value: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
+    """Aligned columns that never cut a value. Control characters are shown, not obeyed."""
+    lines = [
+        [cell if cell.isprintable() else cell.encode("unicode_escape").decode() for cell in row]
+        for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell.rjust(width) if is_right else cell.ljust(width)
+            for cell, width, is_right in zip(line, widths, right, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. Nothing is drawn without a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=1.0)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def status_text(status: dict[str, Any]) -> str:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{word} {count:,}" for word, count in counts.items()) or "-"
+
+    facts = {
+        "store": f"{status['store']}, snapshot {status['snapshot']}",
+        "watermark": status["watermark"] or "none yet",
+        "ticks": f"{status['ticks']:,}",
+        "samples": f"{status['samples']:,} ({status['censored']:,} censored)",
+        "effective sample size": f"{status['effective_sample_size']:,.1f}",
+        "folds": f"{status['folds']:,}",
+    }
+    if status["last_cutoff"]:
+        facts["folds"] += f", the last with cutoff {status['last_cutoff']}"
+    if fold := status["next_fold"]:
+        facts["next embargo clears"] = (
+            f"in {fold['clears_in']} of market time, at {fold['clears_at']} "
+            f"(cutoff {fold['cutoff']})"
+        )
+    for key in ("duplicates", "rejected_messages"):
+        if status[key]:
+            facts[key.replace("_", " ")] = f"{status[key]:,}"
+    parts = ["\n".join(f"{name:<22} {value}" for name, value in facts.items())]
+    counts = ("quotes", "trades", "samples", "censored", "open_labels")
+    rows = [
+        [
+            name,
+            s["clock"] or "-",
+            *(f"{s[key]:,}" for key in counts),
+            listed(s["gaps"]),
+            listed(s["ignored"]),
+        ]
+        for name, s in status["symbols"].items()
+    ]
+    if rows:
+        header = ["symbol", "clock", *(key.replace("_", " ") for key in counts), "gaps", "ignored"]
+        parts.append(table(header, rows, [False, False, *[True] * len(counts), False, False]))
+    return "\n\n".join(parts + [f"note: {text}" for text in status["notes"]])
+
+
+def verdict_text(checks: dict[str, list[str]], rows: int) -> str:
+    lines = []
+    for check, faults in checks.items():
+        lines += [
+            f"{check:<10} {'FAILED' if faults else 'ok'}",
+            *(f"  {fault}" for fault in faults),
+        ]
+    failed = any(checks.values())
+    return "\n".join([*lines, "not verified" if failed else f"verified {counted(rows, 'row')}"])

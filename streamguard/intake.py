@@ -1,0 +1,298 @@
+"""Journalled messages into the guard: each tick once, and each loss on record.
+
+What comes of a message depends only on the messages before it, and not on how they were grouped.
+So replaying the journal after a crash gives what an unbroken run would have.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard import codes
+from streamguard.columns import TIME, Array, from_text, to_arrow, to_text, with_columns
+from streamguard.errors import DamagedStore, InputError, RowError
+from streamguard.ledger import SourceLedger
+from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
+from streamguard.sequencing import sequence
+from streamguard.sources import messages as wire
+from streamguard.sources.messages import Header, JsonTick, Message
+from streamguard.store import journal
+from streamguard.ticks import TickReader, find_columns, values
+from streamguard.times import parse_time
+
+if TYPE_CHECKING:
+    from streamguard.guard import Guard
+
+_REMEMBERED_RUNS = 16
+
+
+class Confirmation(NamedTuple):
+    """The answer to one run of a Publisher."""
+
+    seq: int  # everything up to this number is on disk
+    resend_attempt: int | None  # the attempt in which a batch went missing
+
+
+class _Parcel(NamedTuple):
+    message: Message
+    ticks: list[JsonTick] | pa.Table
+    header: Header | None = None
+    first: int = 0  # the Publisher's number for the first of the ticks
+
+
+class Intake:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._reader = TickReader(time_unit="ns")
+        # Parcels of one shape wait here, to be converted together.
+        self._parcels: list[_Parcel] = []
+        self._shape: pa.Schema | None = None
+        self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
+        self.confirmations: dict[str, Confirmation] = {}  # by run, until the service sends them
+        self.clock_offsets: dict[str, int] = {}  # by source: its clock less ours, at arrival
+
+    def accept(self, group: int, messages: list[Message]) -> None:
+        """Take messages in their order of arrival, up to and including the journal's `group`."""
+        for message in messages:
+            try:
+                self._take(message)
+            except InputError as error:
+                self._set_aside(message, error)
+        self._convert_waiting()
+        heartbeats, self._heartbeats = self._heartbeats, []
+        for message, time, symbols in heartbeats:
+            try:
+                self._guard.note_heartbeat(time, symbols)
+            except InputError as error:
+                self._set_aside(message, error)
+        self._guard.ledger.journal = group
+        self._guard.changed = True
+
+    def _take(self, message: Message) -> None:
+        if message.state == wire.CONNECTION_LOST:
+            self._convert_waiting()
+            sources = self._guard.ledger.sources.values()
+            exposed = {name for source in sources if source.unnumbered for name in source.symbols}
+            self._guard.report_gap(sorted(exposed))
+            return
+        decoded = wire.decode(message)
+        if isinstance(decoded, list):
+            ticks = [tick for tick in decoded if tick.heartbeat is None]
+            if ticks:
+                self._queue(_Parcel(message, ticks), None)
+            if len(ticks) < len(decoded):
+                self._json_heartbeats(message, decoded)
+        elif (header := wire.header_of(decoded)) is not None:
+            self._published(message, decoded, header)
+        elif len(decoded):
+            self._queue(_Parcel(message, decoded), decoded.schema)
+
+    def _json_heartbeats(self, message: Message, decoded: list[JsonTick]) -> None:
+        self._convert_waiting()
+        for beat in decoded:
+            if beat.heartbeat is None:
+                continue
+            source = self._guard.ledger.sources.get(beat.source or message.topic, SourceLedger())
+            symbols = beat.symbols or ([beat.symbol] if beat.symbol else source.symbols)
+            # A promise that all was sent says nothing while some of it has not come.
+            if beat.source_seq is None or beat.source_seq <= (source.last_seq or 0):
+                self._beat(message, parse_time(beat.heartbeat), list(symbols))
+
+    def _beat(self, message: Message, time: int, symbols: list[str]) -> None:
+        if time <= message.arrival_time + self._guard.spec.max_skew:
+            self._heartbeats.append((message, time, symbols))
+
+    def _published(self, message: Message, ticks: pa.Table, header: Header) -> None:
+        if header.count < len(ticks):
+            raise InputError("its publisher's header counts too few ticks")
+        source = self._source(header.source)
+        if header.sent_at is not None and message.state == wire.TIMELY:
+            self.clock_offsets[header.source] = header.sent_at - message.arrival_time
+        last = source.runs.get(header.run)
+        if header.first > (last or 0) + 1 >= header.oldest:
+            # It still holds what is missing, and will send that and then this batch again.
+            self.confirmations[header.run] = Confirmation(last or 0, header.attempt)
+            return
+        if header.count and (last is None or header.first > last + 1):
+            # Either these ticks are gone for good, or the collector has restarted.
+            lost = 0 if last is None else header.first - last - 1
+            source.lost += lost
+            self._convert_waiting()
+            self._guard.report_gap(sorted(source.symbols), lost)
+            last = header.first - 1
+        last = last or 0
+        repeated = min(max(last + 1 - header.first, 0), header.count)
+        source.duplicates += min(repeated, len(ticks))
+        if repeated < header.count:
+            if header.gap:
+                self._convert_waiting()
+                self._guard.report_gap(header.gap)
+            if repeated < len(ticks):
+                parcel = _Parcel(message, ticks.slice(repeated), header, header.first + repeated)
+                self._queue(parcel, ticks.schema)
+            last = source.last_seq = header.first + header.count - 1
+            source.runs.pop(header.run, None)
+            source.runs[header.run] = last
+            source.runs = dict(list(source.runs.items())[-_REMEMBERED_RUNS:])
+        if header.heartbeat is not None and header.first <= last + 1:
+            self._beat(message, header.heartbeat, header.symbols)
+        self.confirmations[header.run] = Confirmation(last, None)
+
+    def _source(self, name: str) -> SourceLedger:
+        sources = self._guard.ledger.sources
+        if name not in sources and len(sources) >= MAX_SOURCES:
+            raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
+        return sources.setdefault(name, SourceLedger())
+
+    def _queue(self, parcel: _Parcel, shape: pa.Schema | None) -> None:
+        if self._parcels:
+            alike = shape is self._shape or (
+                shape is not None
+                and shape == self._shape
+                and (parcel.header is None) == (self._parcels[0].header is None)
+            )
+            if not alike:
+                self._convert_waiting()
+        self._parcels.append(parcel)
+        self._shape = shape
+
+    def _convert_waiting(self) -> None:
+        parcels, self._parcels = self._parcels, []
+        if parcels:
+            self._convert(parcels)
+
+    def _convert(self, parcels: list[_Parcel]) -> None:
+        try:
+            ticks = self._ticks_of(parcels)
+        except InputError as error:
+            if len(parcels) > 1:  # Halve until the bad message stands alone.
+                self._convert(parcels[: len(parcels) // 2])
+                self._convert(parcels[len(parcels) // 2 :])
+                return
+            self._set_aside(parcels[0].message, error)
+            if (header := parcels[0].header) is not None:
+                self._guard.report_gap(
+                    sorted(self._source(header.source).symbols), len(parcels[0].ticks)
+                )
+            return
+        self._admit(parcels, ticks)
+
+    def _ticks_of(self, parcels: list[_Parcel]) -> pa.Table:
+        arrivals = _each_tick(parcels, [parcel.message.arrival_time for parcel in parcels])
+        try:
+            if self._shape is None:
+                plain = wire.json_table([tick for p in parcels for tick in p.ticks], arrivals)
+            else:
+                plain = pa.concat_tables([parcel.ticks for parcel in parcels])
+                named = [name for name in plain.column_names if name != "event_time"]
+                if "time" not in find_columns(named):
+                    plain = plain.append_column("time", to_arrow(arrivals, TIME))
+            ticks = self._reader.read(plain)
+        except RowError as error:
+            raise InputError(f"tick {error.row + 1}: {error.problem}") from None
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"its columns cannot be read: {error}") from None
+        self._guard.require_room(ticks)
+        return self._guard.mark_future(with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)))
+
+    def _admit(self, parcels: list[_Parcel], ticks: pa.Table) -> None:
+        unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")
+        if unstamped.any():
+            delayed = _each_tick(parcels, [p.message.state == wire.DELAYED for p in parcels])
+            reasons = np.where(unstamped & delayed, np.int8(codes.BACKLOG), values(ticks, "reason"))
+            ticks = with_columns(ticks, reason=to_arrow(reasons))
+        senders = [p.header.source if p.header else p.message.topic for p in parcels]
+        positions = {name: position for position, name in enumerate(dict.fromkeys(senders))}
+        owners = _each_tick(parcels, [positions[sender] for sender in senders])
+        names = [name[:MAX_NAME_LENGTH] for name in positions]
+        published = parcels[0].header is not None
+        if published and "source" not in ticks.column_names:
+            starts = np.cumsum([0] + [len(parcel.ticks) for parcel in parcels[:-1]])
+            firsts = np.array([parcel.first for parcel in parcels]) - starts
+            numbers = np.arange(len(ticks)) + _each_tick(parcels, firsts)
+            self._note_senders(ticks, owners, names, unstamped, None)
+            ticks = with_columns(ticks, source=to_text(owners, names), source_seq=to_arrow(numbers))
+            self._guard.append(ticks)
+            return
+        self._note_offsets(parcels, ticks, unstamped)
+        unnumbered = None if published else values(ticks, "source_seq", absent=-1) < 0
+        if "source" in ticks.column_names and not published:
+            own, own_names = from_text(ticks["source"])
+            assert unnumbered is not None
+            unnumbered |= own < 0
+            owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
+        self._note_senders(ticks, owners, names, unstamped, unnumbered)
+        ticks = sequence(ticks, self._guard.ledger.sources, allow_swaps=False)
+        if len(ticks):
+            self._guard.append(ticks)
+
+    def _note_offsets(self, parcels: list[_Parcel], ticks: pa.Table, unstamped: Array) -> None:
+        """Without a Publisher's header, a tick's own stamp is the best reading of its clock."""
+        message = parcels[-1].message
+        if parcels[-1].header is None and message.state == wire.TIMELY and not unstamped[-1]:
+            named = ticks["source"][-1].as_py() if "source" in ticks.column_names else None
+            if (name := named or message.topic) in self._guard.ledger.sources:
+                self.clock_offsets[name] = (
+                    int(values(ticks, "recv_time")[-1]) - message.arrival_time
+                )
+
+    def _note_senders(
+        self,
+        ticks: pa.Table,
+        owners: Array,
+        names: list[str],
+        unstamped: Array,
+        unnumbered: Array | None,
+    ) -> None:
+        """Record who sends which symbols, and who sends them without stamps or numbers."""
+        sources = self._guard.ledger.sources
+        positions, symbols = from_text(ticks["symbol"])
+        pairs = owners * len(symbols) + positions
+        few = len(names) * len(symbols) <= len(pairs)
+        ledgers: dict[int, SourceLedger] = {}
+        for pair in (np.flatnonzero(np.bincount(pairs)) if few else np.unique(pairs)).tolist():
+            owner, position = divmod(pair, len(symbols))
+            if owner not in ledgers:
+                room = names[owner] in sources or len(sources) < MAX_SOURCES
+                ledgers[owner] = sources.setdefault(
+                    names[owner] if room else "others", SourceLedger()
+                )
+            ledgers[owner].symbols.add(symbols[position])
+        for owner in np.unique(owners[unstamped]).tolist():
+            ledgers[owner].unstamped = True
+        if unnumbered is not None:
+            for owner in np.unique(owners[unnumbered]).tolist():
+                ledgers[owner].unnumbered = True
+
+    def _set_aside(self, message: Message, error: InputError) -> None:
+        self._guard.ledger.rejected += 1
+        row = {
+            "arrival_time": pa.array([message.arrival_time], TIME),
+            "topic": [message.topic[:1000]],
+            "reason": [str(error)[:1000].encode(errors="replace").decode()],
+            "payload": [message.payload[: wire.KEPT_BYTES]],
+        }
+        self._guard.writer.stage("rejected", pa.table(row))
+
+
+def _each_tick(parcels: list[_Parcel], per_parcel: list[int] | list[bool] | Array) -> Array:
+    return np.repeat(per_parcel, [len(parcel.ticks) for parcel in parcels])
+
+
+def recover(guard: Guard) -> None:
+    """Commit the messages that were acknowledged and not committed before the last stop."""
+    intake = Intake(guard)
+    waiting: list[Message] = []
+    last = guard.ledger.journal
+    for number, messages in journal.read(guard.writer.root):
+        if number > last + 1:
+            raise DamagedStore(f"{guard.writer.root / journal.FOLDER} has lost group {last + 1}")
+        if number > last:
+            waiting += messages
+            last = number
+    if waiting:
+        intake.accept(last, waiting)
+        guard.commit()

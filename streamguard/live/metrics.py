@@ -1,0 +1,124 @@
+"""A running guard's vital signs, for Prometheus and for a health check."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from streamguard.errors import InputError
+from streamguard.live.service import Service
+from streamguard.times import SECOND
+
+_STALLED_SECONDS = 60
+
+
+def lag_seconds(service: Service) -> float:
+    """How long the oldest message that readers cannot yet see has been waiting."""
+    since = service.pipeline.uncommitted_since if service.pipeline else None
+    return 0.0 if since is None else max(time.time_ns() - since, 0) / SECOND
+
+
+def clock_offsets(service: Service) -> dict[str, float]:
+    offsets = dict(service.pipeline.intake.clock_offsets) if service.pipeline else {}
+    return {source: offset / SECOND for source, offset in offsets.items()}
+
+
+def problems(service: Service) -> list[str]:
+    found = [] if service.ready.is_set() else [f"not connected to {service.settings.broker}"]
+    if lag_seconds(service) > _STALLED_SECONDS + 5 * service.settings.commit_seconds:
+        found.append(f"nothing has been committed for {lag_seconds(service):.0f} s")
+    return found + [
+        f"{t.name} has failed {t.failures} times" for t in service.triggers if t.failures
+    ]
+
+
+class _Collector:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        service = self._service
+        yield _family("connected", "1 while subscribed to the broker", {(): service.ready.is_set()})
+        yield _family("reconnections_total", "Connections lost", {(): service.reconnections})
+        yield _family(
+            "lag_seconds", "Age of the oldest uncommitted message", {(): lag_seconds(service)}
+        )
+        offsets = {(name,): offset for name, offset in clock_offsets(service).items()}
+        yield _family("clock_offset_seconds", "A collector's clock less ours", offsets, "source")
+        for name, text, of in (
+            ("retrain_failures", "Failures in a row", "failures"),
+            ("retrain_fold", "The last fold delivered since the start", "delivered"),
+        ):
+            yield _family(
+                name, text, {(t.name,): getattr(t, of) for t in service.triggers}, "consumer"
+            )
+        if service.pipeline is None:
+            return
+        head = service.guard.writer.head
+        ledger = head.ledger()
+        if ledger.watermark is not None:
+            yield _family("watermark_seconds", "Since the epoch", {(): ledger.watermark / SECOND})
+        yield _family("snapshot", "The latest commit", {(): head.commit.snapshot})
+        yield _family("folds_total", "Folds cleared", {(): ledger.folds})
+        yield _family("rejected_messages_total", "Messages set aside", {(): ledger.rejected})
+        symbols = ledger.symbols.items()
+        clocks = {(name,): s.clock / SECOND for name, s in symbols if s.clock is not None}
+        yield _family("clock_seconds", "Time of the latest valid quote", clocks, "symbol")
+        ticks = {(name,): s.quotes + s.trades for name, s in symbols}
+        yield _family("ticks_total", "Ticks stored", ticks, "symbol")
+        open_labels = {(name,): s.open_labels for name, s in symbols}
+        yield _family("open_labels", "Labels in the engine", open_labels, "symbol")
+        ignored = {(name, reason): n for name, s in symbols for reason, n in s.ignored.items()}
+        yield _family("ignored_ticks_total", "Ticks ignored", ignored, "symbol", "reason")
+        gaps = {(name, cause): n for name, s in symbols for cause, n in s.gaps.items()}
+        yield _family("gaps_total", "Gaps", gaps, "symbol", "cause")
+        for name, of in (("duplicate_ticks_total", "duplicates"), ("lost_ticks_total", "lost")):
+            counts = {(source,): getattr(s, of) for source, s in ledger.sources.items()}
+            yield _family(name, "As a source's numbers show", counts, "source")
+
+
+def _family(name: str, text: str, values: dict[Any, Any], *labels: str) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"streamguard_{name}", text, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, float(value))
+    return family
+
+
+@contextmanager
+def serving_metrics(service: Service, host: str, port: int) -> Iterator[int]:
+    """Answer /metrics and /health on a thread. Yields the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, kind, body = 404, "text/plain; charset=utf-8", b"try /metrics or /health\n"
+            if self.path.partition("?")[0] == "/metrics":
+                status, kind, body = 200, CONTENT_TYPE_LATEST, generate_latest(_Collector(service))
+            elif self.path == "/health":
+                found = problems(service)
+                status, body = 503 if found else 200, "\n".join([*(found or ["ok"]), ""]).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, name="streamguard-metrics", daemon=True).start()
+    try:
+        yield server.server_port
+    finally:
+        server.shutdown()
+        server.server_close()

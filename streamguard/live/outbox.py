@@ -1,0 +1,182 @@
+"""A Publisher's batches on their way: kept, and sent again, until the guard confirms them."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+import paho.mqtt.client as mqtt
+import pyarrow as pa
+from paho.mqtt.enums import CallbackAPIVersion
+
+from streamguard.live.broker import CONFIRMATIONS, Broker, topic
+from streamguard.sources.messages import Header, encode
+
+log = logging.getLogger("streamguard")
+_IN_FLIGHT = 64  # messages that the broker has not acknowledged
+_NOTHING = pa.table({})
+
+
+class Answer(msgspec.Struct, omit_defaults=True):
+    """What the guard sends back."""
+
+    seq: int  # everything up to this number is on its disk
+    resend_attempt: int | None = None  # the attempt in which it missed a batch
+
+
+class _Batch(NamedTuple):
+    first: int
+    numbers: int
+    ticks: pa.Table
+    gap: list[str]
+
+
+class Outbox:
+    """Only one thread may call `pump` and `probe`. The rest is safe from any."""
+
+    def __init__(self, broker: Broker, source: str, run: str, ticks_topic: str, capacity: int):
+        self._broker, self._source, self._run = broker, source, run
+        self._topic, self.capacity = ticks_topic, capacity
+        self.changed = threading.Condition()
+        self._sent: deque[_Batch] = deque()
+        self._unsent: deque[_Batch] = deque()
+        self._next = 1
+        self._attempt = self._in_flight = 0
+        self.held = 0  # numbers in both queues
+        self.confirmed = self.dropped = 0
+        self.connected = self.unsent_dropped = False
+        self.problem = "it did not answer"
+        self.progressed_at = time.monotonic()
+        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
+        client.username_pw_set(broker.username, broker.password)
+        if broker.tls is not None:
+            client.tls_set_context(broker.tls)
+        client.max_inflight_messages_set(_IN_FLIGHT)
+        client.reconnect_delay_set(1, 8)
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_disconnect, client.on_connect_fail = self._on_disconnect, self._on_connect_fail
+        client.on_publish, client.on_message = self._on_publish, self._on_answer
+        client.connect_async(broker.host, broker.port, keepalive=15)
+        client.loop_start()
+
+    def add(self, ticks: pa.Table | None, gap: list[str]) -> None:
+        """Number a batch. Past the capacity, the oldest are given up, and the guard is told."""
+        with self.changed:
+            if self.held == 0:
+                self.progressed_at = time.monotonic()
+            table = _NOTHING if ticks is None else ticks
+            batch = _Batch(self._next, max(len(table), 1), table, gap)
+            self._unsent.append(batch)
+            self._next += batch.numbers
+            self.held += batch.numbers
+            while self.held > max(self.capacity, batch.numbers):
+                self.unsent_dropped |= not self._sent
+                oldest = (self._sent or self._unsent).popleft()
+                if self.dropped == 0:
+                    log.warning("%s: the buffer is full, so its oldest ticks go", self._source)
+                self.held -= oldest.numbers
+                self.dropped += oldest.numbers
+            self.changed.notify_all()
+
+    @property
+    def can_send(self) -> bool:
+        return bool(self._unsent) and self.connected and self._in_flight < _IN_FLIGHT
+
+    @property
+    def all_with_broker(self) -> bool:
+        return self.connected and not self._unsent and self._in_flight == 0
+
+    def pump(self) -> None:
+        while True:
+            with self.changed:
+                if not self.can_send:
+                    return
+                batch = self._unsent.popleft()
+                self._sent.append(batch)
+                header = self._header(batch.first, batch.numbers, gap=batch.gap)
+            self._publish(batch.ticks, header)
+
+    def probe(self, heartbeat: int | None, symbols: list[str]) -> None:
+        """Send an empty batch, which shows the guard whether it has missed the last ones."""
+        with self.changed:
+            if not self.connected or self._unsent or self._in_flight >= _IN_FLIGHT:
+                return
+            beat = {"heartbeat": heartbeat, "symbols": symbols} if heartbeat else {}
+            header = self._header(self._next, 0, **beat)
+        self._publish(_NOTHING, header)
+
+    def wait_until(self, condition: Callable[[], bool], patience: float) -> bool:
+        """Wait while the guard keeps confirming, and for `patience` seconds after its last word."""
+        with self.changed:
+            while not condition():
+                remaining = self.progressed_at + patience - time.monotonic()
+                if remaining <= 0:
+                    return False
+                self.changed.wait(remaining)
+        return True
+
+    def close(self) -> None:
+        self._client.on_disconnect = None
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _header(self, first: int, count: int, **rest: Any) -> Header:
+        self._in_flight += 1
+        oldest = (self._sent or self._unsent)[0].first if self.held else self._next
+        return Header(
+            self._source, self._run, first, count, oldest, self._attempt, time.time_ns(), **rest
+        )
+
+    def _publish(self, ticks: pa.Table, header: Header) -> None:
+        # Outside the lock: paho holds its own while it calls back.
+        self._client.publish(self._topic, encode(ticks, header), qos=1)
+
+    def _on_connect(self, client: mqtt.Client, _: Any, flags: Any, reason: Any, __: Any) -> None:
+        if reason.is_failure:
+            self._report(f"it refused the connection: {reason}")
+        else:
+            client.subscribe(topic(CONFIRMATIONS, self._run), qos=0)
+
+    def _on_subscribe(self, *_: Any) -> None:
+        with self.changed:
+            self.connected, self.problem = True, ""
+            self.changed.notify_all()
+
+    def _on_connect_fail(self, *_: Any) -> None:
+        self._report("it cannot be reached, or its certificate is not trusted")
+
+    def _on_disconnect(self, *_: Any) -> None:
+        if self.connected:
+            self._report("the connection was lost")
+
+    def _report(self, problem: str) -> None:
+        with self.changed:
+            if problem != self.problem:
+                log.warning("%s: %s. Retrying", self._broker, problem)
+            self.connected, self.problem = False, problem
+            self.changed.notify_all()
+
+    def _on_publish(self, *_: Any) -> None:
+        with self.changed:
+            self._in_flight -= 1
+            self.changed.notify_all()
+
+    def _on_answer(self, client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
+        try:
+            answer = msgspec.json.decode(message.payload, type=Answer)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return
+        with self.changed:
+            if answer.seq > self.confirmed:
+                self.confirmed, self.progressed_at = answer.seq, time.monotonic()
+            for queue in (self._sent, self._unsent):
+                while queue and queue[0].first + queue[0].numbers <= self.confirmed + 1:
+                    self.held -= queue.popleft().numbers
+            if answer.resend_attempt == self._attempt:
+                self._attempt += 1
+                self._unsent.extendleft(reversed(self._sent))
+                self._sent.clear()
+            self.changed.notify_all()

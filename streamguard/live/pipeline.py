@@ -1,0 +1,182 @@
+"""Messages → journal → guard, on two threads, so that no commit or fsync blocks reading."""
+
+import threading
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from streamguard.engine import boundaries
+from streamguard.guard import Guard
+from streamguard.intake import Intake
+from streamguard.sources.messages import DELAYED, Message
+from streamguard.store import journal
+
+_MOST_BYTES_WAITING = 64 << 20
+_BYTES_PER_MESSAGE = 400  # that Python spends beyond the payload
+# Under load, these pauses gather more into each fsync and each run of the engine.
+_JOURNAL_PAUSE_SECONDS = 0.002
+_ENGINE_PAUSE_SECONDS = 0.02
+_IDLE_COMMITS = 5  # With only heartbeats to save, commit this many times less often.
+
+
+class Pipeline:
+    def __init__(
+        self,
+        guard: Guard,
+        commit_seconds: float,
+        acknowledge: Callable[[Any, list[int]], None],
+        after_round: Callable[[Intake], None],
+        on_failure: Callable[[BaseException], None],
+    ) -> None:
+        """The callbacks run on the pipeline's threads. `acknowledge` gets what `put` was given."""
+        self._guard, self._commit_seconds = guard, commit_seconds
+        self._acknowledge, self._after_round, self._on_failure = (
+            acknowledge,
+            after_round,
+            on_failure,
+        )
+        self.intake = Intake(guard)
+        self._journal = journal.Journal(guard.writer.root, guard.ledger.journal)
+        # The checksum of the last message under each packet id, by which a repeat is known.
+        self._checksums = {
+            message.packet_id: zlib.crc32(message.payload)
+            for _, group in journal.read(guard.writer.root)
+            for message in group
+        }
+        self._changed = threading.Condition()
+        self._arrived: list[tuple[Any, Message]] = []
+        self._durable: list[Message] = []
+        self._last_group = guard.ledger.journal
+        self._bytes_in = self._bytes_durable = self._bytes_out = 0
+        self._stopping = self._journal_done = self._failed = False
+        self.redelivered = 0
+        self.uncommitted_since: int | None = None  # the arrival of the oldest such message
+        self._threads = [
+            threading.Thread(target=self._guarded, args=(work,), name=f"streamguard{work.__name__}")
+            for work in (self._write_journal, self._run_engine)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def put(self, link: Any, message: Message) -> None:
+        """Blocks while too much is waiting, which leaves the rest in the broker."""
+        with self._changed:
+            while self._bytes_in - self._bytes_out > _MOST_BYTES_WAITING and not self._failed:
+                self._changed.wait()
+            if self._stopping or self._failed:
+                return  # Unacknowledged, so the broker keeps it.
+            self._arrived.append((link, message))
+            self._bytes_in += len(message.payload) + _BYTES_PER_MESSAGE
+            if len(self._arrived) == 1:
+                self._changed.notify_all()
+
+    def stop(self) -> None:
+        """Finish what has arrived, and commit it."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+        self._journal.close()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            with self._changed:
+                self._failed = True
+                self._changed.notify_all()
+            self._on_failure(error)
+
+    def _write_journal(self) -> None:
+        while not self._journal_done:
+            with self._changed:
+                self._changed.wait_for(lambda: self._arrived or self._stopping or self._failed)
+                if self._failed:
+                    return
+                arrived, self._arrived = self._arrived, []
+                bytes_in, stopping = self._bytes_in, self._stopping
+            packet_ids = defaultdict(list)
+            for link, message in arrived:
+                if message.packet_id:
+                    packet_ids[link].append(message.packet_id)
+            fresh = [message for _, message in arrived if self._is_fresh(message)]
+            group = self._journal.append(fresh) if fresh else self._last_group
+            for link, ids in packet_ids.items():
+                self._acknowledge(link, ids)
+            with self._changed:
+                self._durable += fresh
+                self._last_group, self._bytes_durable, self._journal_done = (
+                    group,
+                    bytes_in,
+                    stopping,
+                )
+                if not self._durable and self.uncommitted_since is None:
+                    self._bytes_out = bytes_in
+                self._changed.notify_all()
+            time.sleep(_JOURNAL_PAUSE_SECONDS)
+
+    def _is_fresh(self, message: Message) -> bool:
+        """False for a message that is on disk, whose acknowledgement the broker never got."""
+        if not message.topic:  # One of the guard's own, which needs only its acknowledgement.
+            return message.packet_id == 0
+        if message.packet_id == 0:
+            return True
+        checksum = zlib.crc32(message.payload)
+        repeated = message.state == DELAYED and self._checksums.get(message.packet_id) == checksum
+        self._checksums[message.packet_id] = checksum
+        self.redelivered += repeated
+        return not repeated
+
+    def _run_engine(self) -> None:
+        guard = self._guard
+        committed_at = time.monotonic()
+        while True:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._durable or self._journal_done or self._failed,
+                    self._commit_seconds / 10,
+                )
+                if self._failed:
+                    return
+                messages, self._durable = self._durable, []
+                group, bytes_durable, done = (
+                    self._last_group,
+                    self._bytes_durable,
+                    self._journal_done,
+                )
+            started = time.monotonic()
+            if messages:
+                self.uncommitted_since = self.uncommitted_since or messages[0].arrival_time
+                self.intake.accept(group, messages)
+                guard.serve()
+                self._after_round(self.intake)
+            with self._changed:
+                self._bytes_out = max(self._bytes_out, bytes_durable)
+                self._changed.notify_all()
+            waited = (time.monotonic() - committed_at) / self._commit_seconds
+            if guard.changed and (
+                done or waited >= _IDLE_COMMITS or (waited >= 1 and self._has_news())
+            ):
+                committed_at = time.monotonic()
+                guard.commit()
+                self.uncommitted_since = None
+                self._journal.trim(guard.ledger.journal)
+            if done:
+                return
+            time.sleep(max(started + _ENGINE_PAUSE_SECONDS - time.monotonic(), 0))
+
+    def _has_news(self) -> bool:
+        """Whether a commit would show readers more ticks, or clear a fold."""
+        guard = self._guard
+        guard.drain()
+        ledger, committed = guard.ledger, guard.writer.head.ledger()
+        if (ledger.ticks, ledger.rejected) != (committed.ticks, committed.rejected):
+            return True
+        watermark = boundaries.watermark(guard.spec, ledger.clocks(), ledger.watermark)
+        next_cutoff = ledger.schedule.next_cutoff
+        return watermark is not None and (
+            next_cutoff is None or watermark >= next_cutoff + guard.spec.walk_forward_embargo
+        )

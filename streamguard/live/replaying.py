@@ -1,0 +1,94 @@
+"""Files sent to a broker, as a collector would have sent them."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.errors import InputError
+from streamguard.live.broker import Broker
+from streamguard.live.publisher import Publisher
+from streamguard.sources.files import TickFile
+from streamguard.sources.merging import end_to_end, sorted_on_disk
+from streamguard.ticks import values
+from streamguard.times import SECOND
+
+_CONNECT_SECONDS = 10.0
+_STEP_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 5.0  # Nobody wants to sit through a night.
+
+
+@dataclass
+class Published:
+    ticks: int = 0
+    unconfirmed: int = 0
+
+
+def publish(
+    files: list[TickFile],
+    broker: Broker,
+    speed: float | None = None,
+    patience: float = 30.0,
+    topic_prefix: str = "ticks",
+    progress: Callable[[float], None] = lambda share: None,
+) -> Published:
+    """Send ticks in time order with their own stamps, `speed` times as fast as they came."""
+    distinct = {file.sha256: file for file in files}
+    # The same files get the same numbers, so that publishing them twice changes nothing.
+    run = hashlib.sha256("".join(distinct).encode()).hexdigest()[:16]
+    sizes: list[int] = []
+
+    def counted(batch: pa.Table) -> pa.Table:
+        sizes.append(len(batch))
+        return batch
+
+    batches = sorted_on_disk(map(counted, end_to_end(list(distinct.values()))))
+    first = list(
+        islice(batches, 1)
+    )  # This reads every file, so bad input fails before any is sent.
+    publisher = Publisher(
+        broker, f"files-{run}", run=run, patience=patience, topic_prefix=topic_prefix
+    )
+    outbox, result = publisher.outbox, Published()
+    try:
+        outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
+        if not outbox.connected:
+            raise InputError(f"cannot publish to {broker}: {outbox.problem}")
+        for ticks in _paced(chain(first, batches), speed):
+            publisher.send_checked(ticks)
+            if outbox.unsent_dropped:
+                break
+            result.ticks += len(ticks)
+            progress(result.ticks / sum(sizes))
+        publisher.flush()
+        if outbox.unsent_dropped or (outbox.held and not outbox.all_with_broker):
+            raise InputError(
+                f"{broker} stopped taking ticks after {outbox.confirmed:,} were confirmed. "
+                "Run the same command again; the guard skips what it has"
+            )
+        result.unconfirmed = max(result.ticks - outbox.confirmed, 0)
+    finally:
+        outbox.progressed_at = -patience  # There is no more to wait for.
+        publisher.close()
+    return result
+
+
+def _paced(batches: Iterable[pa.Table], speed: float | None) -> Iterable[pa.Table]:
+    if speed is None:
+        yield from batches
+        return
+    due, previous = time.monotonic(), None
+    for batch in batches:
+        times, start = values(batch, "recv_time"), 0
+        while start < len(batch):
+            step = min(int(_STEP_SECONDS * speed * SECOND), 1 << 60)
+            stop = int(np.searchsorted(times, int(times[start]) + step, side="right"))
+            if previous is not None:
+                due += min((times[stop - 1] - previous) / SECOND / speed, _LONGEST_PAUSE_SECONDS)
+                time.sleep(max(due - time.monotonic(), 0))
+            yield batch.slice(start, stop - start)
+            previous, start = times[stop - 1], stop

@@ -1,0 +1,262 @@
+"""`streamguard run`: a guard that listens to a broker until it is told to stop."""
+
+import asyncio
+import logging
+import random
+import secrets
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import aiomqtt
+import msgspec
+import paho.mqtt.client as mqtt
+import pyarrow as pa
+
+from streamguard.errors import InputError, StreamguardError
+from streamguard.guard import Guard
+from streamguard.intake import Intake
+from streamguard.limits import MAX_MESSAGE_BYTES
+from streamguard.live import broker as topics
+from streamguard.live import triggers
+from streamguard.live.broker import Broker
+from streamguard.live.features import feature_messages
+from streamguard.live.handover import claim_session
+from streamguard.live.link import Link
+from streamguard.live.outbox import Answer
+from streamguard.live.pipeline import Pipeline
+from streamguard.sources import messages as wire
+from streamguard.sources.messages import Message
+from streamguard.spec import Spec
+from streamguard.store.folds import Fold
+from streamguard.store.reader import Store
+from streamguard.times import SECOND
+
+log = logging.getLogger("streamguard")
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 10.0
+# The guard mails itself a mark. What arrives behind it was sent after it, and so is no older.
+_MARK_SECONDS = 0.5
+_TIMELY_WITHIN = 2 * SECOND
+_UNSUPPORTED_PROTOCOL, _REFUSALS = 132, (133, 134, 135, 138, 140)  # MQTT 5 reason codes
+
+
+@dataclass
+class Settings:
+    store: Path
+    broker: Broker
+    spec: Spec | None = None
+    topic: str = topics.TICKS
+    client_id: str | None = None
+    on_retrain: str | None = None
+    first_fold: int | None = None
+    latest_only: bool = False
+    retrain_topic: str = topics.RETRAINS  # "" for none
+    features_topic: str = topics.FEATURES  # "" for none
+    commit_seconds: float = 1.0
+    mqtt5: bool = True
+
+    def __post_init__(self) -> None:
+        levels = self.topic.split("/")
+        wild = [level for level in levels if {"#", "+"} & set(level)]
+        if not self.topic or "#" in levels[:-1] or any(len(level) > 1 for level in wild):
+            raise InputError(f"{self.topic!r} is not an MQTT topic filter, such as ticks/#")
+        own = [f"{topics.MARKS}/x", f"{topics.CONFIRMATIONS}/x", self.retrain_topic]
+        for name in [*own, f"{self.features_topic}/x" if self.features_topic else ""]:
+            if {"#", "+"} & set(name):
+                raise InputError(f"{name!r} has a wildcard, so nothing can be published to it")
+            if name and mqtt.topic_matches_sub(self.topic, name):
+                raise InputError(f"the topic {self.topic!r} would take in the guard's own {name!r}")
+        if not 0.01 <= self.commit_seconds <= 3600:
+            raise InputError("the time between commits must be from 10ms to 1h")
+
+
+class Service:
+    """`run` blocks. `stop`, and the attributes for watching, are for any thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.ready = threading.Event()  # set while ticks can be published
+        self.pipeline: Pipeline | None = None
+        self.triggers: list[triggers.Trigger] = []
+        self.reconnections = 0
+        self._stopping = threading.Event()
+        self._failure: BaseException | None = None
+        self._link: Link | None = None
+        self._timely_until = 0
+        self._nonce = b""
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        settings = self.settings
+        serve = self._serve if settings.features_topic else None
+        with Guard(settings.store, settings.spec, on_features=serve) as self.guard:
+            self.guard.warm_up()
+            client_id = claim_session(self.guard, settings.client_id, self._stopping)
+            if client_id is not None:
+                self.guard.start_serving()
+                self._client_id, self._marks = client_id, topics.topic(topics.MARKS, client_id)
+                asyncio.run(self._run())
+            if self._failure is not None:
+                self.guard.abandon()  # The journal has all that was acknowledged.
+                raise self._failure
+
+    async def _run(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.opened_at = self.guard.writer.head
+        self._add_triggers()
+        self.pipeline = Pipeline(
+            self.guard,
+            self.settings.commit_seconds,
+            lambda link, ids: self._soon(link.acknowledge, ids),
+            self._confirm,
+            self._fail,
+        )
+        connection = asyncio.create_task(self._stay_connected())
+        with ExitStack() as cleanup:
+            cleanup.callback(self.pipeline.stop)
+            for trigger in self.triggers:
+                trigger.start()
+            while not (self._stopping.is_set() or connection.done()):
+                await asyncio.sleep(0.05)
+            self.ready.clear()
+            await asyncio.to_thread(self.pipeline.stop)
+            await asyncio.gather(*(asyncio.to_thread(trigger.stop) for trigger in self.triggers))
+            connection.cancel()
+            with suppress(asyncio.CancelledError):
+                await connection
+
+    def _add_triggers(self) -> None:
+        settings, store = self.settings, Store(self.settings.store)
+        options = (settings.first_fold, settings.latest_only)
+        if settings.on_retrain:
+            command = partial(triggers.run_command, settings.on_retrain)
+            self.triggers.append(
+                triggers.Trigger(store, triggers.COMMAND_CONSUMER, command, *options)
+            )
+        if settings.retrain_topic:
+            self.triggers.append(
+                triggers.Trigger(store, triggers.TOPIC_CONSUMER, self._announce, *options)
+            )
+
+    async def _stay_connected(self) -> None:
+        broker, mqtt5 = self.settings.broker, self.settings.mqtt5
+        pause, ever_connected, last_problem = _FIRST_RETRY_SECONDS, False, ""
+        while True:
+            link = Link(broker, self._client_id, mqtt5, self._on_message)
+            self._timely_until, self._nonce = 0, secrets.token_bytes(8)
+            began = time.monotonic()
+            try:
+                async with link.client:
+                    ever_connected, last_problem = True, ""
+                    await self._listen(link)
+            except aiomqtt.MqttError as error:
+                code = getattr(getattr(error, "rc", None), "value", None)
+                if mqtt5 and code == _UNSUPPORTED_PROTOCOL:
+                    mqtt5 = False
+                    continue
+                if not ever_connected and (code in _REFUSALS or "[SSL" in str(error)):
+                    raise InputError(f"{broker} refused the connection: {error}") from None
+                if str(error) != last_problem:
+                    log.warning("%s: %s. Reconnecting", broker, error)
+                last_problem = str(error)
+            finally:
+                was_connected, self._link = self._link is link, None
+                self.ready.clear()
+            if was_connected:
+                self.reconnections += 1
+                self._note_possible_loss()
+                pause = _FIRST_RETRY_SECONDS if time.monotonic() - began > 1 else pause
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+
+    async def _listen(self, link: Link) -> None:
+        self._link = link
+        if not link.session_present:
+            self._note_possible_loss()
+            self._timely_until = time.time_ns() + _TIMELY_WITHIN  # Nothing can be queued.
+        granted = await link.client.subscribe(
+            [(self.settings.topic, 1), (self._marks, 1)], timeout=600
+        )
+        if any(getattr(code, "value", code) != 1 for code in granted):
+            raise InputError(
+                f"{self.settings.broker} does not grant QoS 1 on "
+                f"{self.settings.topic} and {self._marks}"
+            )
+        lost = asyncio.create_task(link.until_lost())
+        try:
+            while not lost.done():
+                link.send(self._marks, self._nonce + time.time_ns().to_bytes(8), qos=1)
+                await asyncio.wait([lost], timeout=_MARK_SECONDS)
+                if not self.ready.is_set() and not self._stopping.is_set() and not lost.done():
+                    self._become_ready()
+            lost.result()
+        finally:
+            lost.cancel()
+
+    def _become_ready(self) -> None:
+        self.ready.set()
+        log.info("listening to %s on %s", self.settings.topic, self.settings.broker)
+
+    def _on_message(self, link: Link, received: mqtt.MQTTMessage) -> None:
+        assert self.pipeline is not None
+        now, topic, payload = time.time_ns(), received.topic, bytes(received.payload)
+        state = wire.TIMELY if now <= self._timely_until else wire.DELAYED
+        if topic == self._marks or received.retain:
+            if payload[:8] == self._nonce:
+                self._timely_until = int.from_bytes(payload[8:]) + _TIMELY_WITHIN
+                if not self.ready.is_set() and not self._stopping.is_set():
+                    self._become_ready()
+            if not received.qos:
+                return
+            topic, payload = "", b""  # It only waits its turn to be acknowledged.
+        elif len(payload) > MAX_MESSAGE_BYTES:
+            payload, state = payload[: wire.KEPT_BYTES], wire.OVERSIZED
+        self.pipeline.put(
+            link, Message(now, topic, payload, received.mid if received.qos else 0, state)
+        )
+
+    def _note_possible_loss(self) -> None:
+        assert self.pipeline is not None
+        self.pipeline.put(None, Message(time.time_ns(), "", b"", 0, wire.CONNECTION_LOST))
+
+    def _soon(self, function: object, *arguments: object) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments)  # type: ignore[arg-type]
+
+    def _send(self, messages: dict[str, bytes]) -> None:
+        if (link := self._link) is not None:
+            for topic, payload in messages.items():
+                self._soon(link.send, topic, payload)
+
+    def _confirm(self, intake: Intake) -> None:
+        answers, intake.confirmations = intake.confirmations, {}
+        self._send(
+            {
+                topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(Answer(*answer))
+                for run, answer in answers.items()
+            }
+        )
+
+    def _serve(self, samples: pa.Table) -> None:
+        self._send(feature_messages(samples, self.settings.features_topic))
+
+    def _announce(self, fold: Fold, stopping: threading.Event) -> None:
+        while not self.ready.wait(0.05):
+            if stopping.is_set():
+                raise StreamguardError("stopped")
+        payload = msgspec.json.encode(triggers.announcement(fold))
+        if (link := self._link) is None:
+            raise StreamguardError("the broker is not connected")
+        sending = link.client.publish(self.settings.retrain_topic, payload, qos=1, retain=True)
+        try:
+            asyncio.run_coroutine_threadsafe(sending, self._loop).result()
+        except aiomqtt.MqttError as error:
+            raise StreamguardError(f"fold {fold.number} was not announced: {error}") from None
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stopping.set()

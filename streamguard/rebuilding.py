@@ -1,0 +1,151 @@
+"""A new store from the ticks of another: for a new spec, or to take in older files."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.columns import to_arrow, with_columns
+from streamguard.errors import InputError
+from streamguard.guard import Guard
+from streamguard.ingesting import Ingested, Paths, unseen_files
+from streamguard.ledger import Origin, SourceLedger, SymbolLedger
+from streamguard.overlap import History
+from streamguard.sequencing import sequence
+from streamguard.sources.files import TickFile, find_files
+from streamguard.sources.merging import end_to_end, sorted_on_disk
+from streamguard.spec import Spec
+from streamguard.store.head import HEAD, read_head
+from streamguard.store.history import as_received
+from streamguard.store.reader import Store
+from streamguard.store.retrains import carry_over
+from streamguard.store.segments import read_table
+from streamguard.store.snapshot import Snapshot, reading
+from streamguard.store.sweeping import SCRATCH
+from streamguard.store.writer import is_being_written
+from streamguard.ticks import TickReader, values
+
+_CATCH_UP_ROUNDS = 3
+
+
+def rebuild(
+    store: str | os.PathLike[str],
+    new_store: str | os.PathLike[str],
+    files: Paths = (),
+    spec: Spec | None = None,
+    *,
+    reader: TickReader | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Ingested:
+    """Make `new_store` from the ticks of `store` and of `files`, or bring it up to date.
+
+    The old store is only read, and its guard may go on running.
+    """
+    old_root, new_root = Path(store).resolve(), Path(new_store).resolve()
+    old_head = read_head(old_root)
+    found = find_files(files, reader or TickReader())
+    exists = (new_root / HEAD).exists()
+    if exists:
+        origin = followed_origin(new_root)
+        if origin is None or origin.store_id != old_head.commit.store_id:
+            raise InputError(f"{new_root} is already a store. Name a new folder")
+        if unseen_files(new_root, read_head(new_root), found)[0]:
+            raise InputError(
+                f"{new_root} is already rebuilt. To take in more files, name a new folder"
+            )
+    guard = Guard(new_root, spec or (None if exists else old_head.spec))
+    result = Ingested()
+    try:
+        if not exists:
+            _first_copy(guard, old_root, found, result, progress)
+        for _ in range(_CATCH_UP_ROUNDS):
+            catch_up(guard, old_root)
+    except BaseException:
+        guard.close(keep_empty=False)
+        raise
+    guard.close()
+    carry_over(Store(old_root), Store(new_root))
+    commit = guard.writer.head.commit
+    result.snapshot, result.ticks = commit.snapshot, commit.ticks
+    result.samples, result.folds = commit.samples, commit.folds
+    result.ignored = dict(guard.ledger.ignored)
+    return result
+
+
+def followed_origin(root: Path) -> Origin | None:
+    """The store that this one is a rebuild of, unless it has since been given ticks of its own."""
+    head = read_head(root)
+    origin = head.ledger().origin
+    return origin if origin is not None and origin.own_ticks == head.commit.ticks else None
+
+
+def catch_up(guard: Guard, old_root: Path) -> None:
+    """Copy what the old store has committed since the last copy."""
+    origin = guard.ledger.origin
+    assert origin is not None
+    with reading(old_root) as old:
+        if old.commit.snapshot > origin.snapshot:
+            with guard.transaction():
+                for stored in read_table(old_root, old.head, "ticks", origin.snapshot):
+                    guard.append(as_received(stored))
+                _copy_records(guard, old, origin.snapshot)
+
+
+def _first_copy(
+    guard: Guard,
+    old_root: Path,
+    found: list[TickFile],
+    result: Ingested,
+    progress: Callable[[float], None],
+) -> None:
+    with reading(old_root) as old, guard.transaction():
+        files, skipped = unseen_files(old_root, old.head, found)
+        result.files, result.skipped = ([str(f.path) for f in part] for part in (files, skipped))
+        stored = read_table(old_root, old.head, "ticks")
+        history = History(old.spec, still_live=is_being_written(old_root))
+        batches = (as_received(rows) for rows in stored)
+        if files:
+            together = chain(map(history.note, stored), _file_ticks(guard, files))
+            batches = sorted_on_disk(together, guard.writer.root / SCRATCH)
+        done = 0
+        with closing(batches):
+            for ticks in batches:
+                ticks = history.without_overlap(ticks) if files else ticks
+                if len(ticks):
+                    guard.require_room(ticks)
+                    guard.append(ticks)
+                done += len(ticks)
+                progress(min(done / max(old.commit.ticks + history.from_files, 1), 1))
+        result.overlapped = history.dropped
+        guard.writer.stage_records("files", [file.record() for file in files])
+        _copy_records(guard, old, 0)
+
+
+def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:
+    sources: dict[str, SourceLedger] = {}
+    for batch in sorted_on_disk(end_to_end(files), guard.writer.root / SCRATCH):
+        ticks = sequence(guard.mark_future(batch), sources)
+        if len(ticks):
+            yield with_columns(
+                ticks,
+                release=to_arrow(values(ticks, "recv_time")),
+                from_file=to_arrow(np.ones(len(ticks), np.int8)),
+            )
+
+
+def _copy_records(guard: Guard, old: Snapshot, after: int) -> None:
+    """Carry over what the old store knows that its ticks do not show."""
+    for table in ("files", "rejected"):
+        for rows in read_table(old.root, old.head, table, after):
+            guard.writer.stage(table, rows.drop_columns("snapshot"))
+    guard.drain()
+    ledger, old_ledger = guard.ledger, old.head.ledger()
+    ledger.sources, ledger.rejected = old_ledger.sources, old_ledger.rejected
+    for name, symbol in old_ledger.symbols.items():
+        ledger.symbols.setdefault(name, SymbolLedger()).heartbeat = symbol.heartbeat
+    ledger.origin = Origin(str(old.root), old.commit.store_id, old.commit.snapshot, ledger.ticks)
+    guard.changed = True

@@ -1,0 +1,191 @@
+"""Plain ticks in an MQTT message: a JSON object, an array of them, or an Arrow IPC batch."""
+
+from functools import lru_cache
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Meta, Struct
+
+from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
+from streamguard.errors import InputError
+from streamguard.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
+from streamguard.stamps import StampReader
+from streamguard.ticks import find_columns
+
+HEADER_KEY = b"streamguard"
+TIMELY, DELAYED, OVERSIZED, CONNECTION_LOST = range(4)
+KEPT_BYTES = 1 << 16  # of a message that is set aside
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Stamp = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+
+
+class Message(Struct, array_like=True, gc=False):
+    """A message as it arrived, or (CONNECTION_LOST) the news that some may not have."""
+
+    arrival_time: int
+    topic: str
+    payload: bytes
+    packet_id: int = 0  # 0 if the broker expects no acknowledgement
+    state: int = TIMELY  # DELAYED: it waited in the broker, so its arrival says nothing of its age
+
+
+class Header(Struct, omit_defaults=True):
+    """What a Publisher says about a batch, in the metadata of its schema."""
+
+    source: Name
+    run: Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")]  # new each time that it starts counting
+    first: Count  # the number of the first tick, or of the next if there is none
+    count: Count  # of the numbers that this batch uses
+    oldest: Count  # the first number that it could still send again
+    attempt: Count = 0
+    sent_at: Stamp | None = None
+    heartbeat: Stamp | None = None
+    symbols: list[str] = []  # those that the heartbeat is for
+    gap: list[str] = []  # those that lost ticks before this batch
+
+
+class JsonTick(Struct, gc=False, forbid_unknown_fields=True):
+    symbol: str | None = None
+    time: Stamp | str | None = None
+    recv_time: Stamp | str | None = None
+    event_time: Stamp | str | None = None
+    bid: float | None = None
+    ask: float | None = None
+    bid_size: float | None = None
+    ask_size: float | None = None
+    price: float | None = None
+    size: float | None = None
+    side: int | str | None = None
+    source: str | None = None
+    source_seq: Count | None = None
+    heartbeat: Stamp | str | None = None
+    symbols: list[str] | None = None
+
+
+_decode_ticks = msgspec.json.Decoder(JsonTick | list[JsonTick], strict=False).decode
+_decode_objects = msgspec.json.Decoder(dict[str, Any] | list[dict[str, Any]]).decode
+_decode_header = msgspec.json.Decoder(Header).decode
+_ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1")
+
+
+def decode(message: Message) -> list[JsonTick] | pa.Table:
+    payload = message.payload
+    if message.state == OVERSIZED:
+        raise InputError(f"the message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    return _arrow(payload) if payload.startswith(_ARROW_STARTS) else _json(payload)
+
+
+def _require_few(ticks: int) -> None:
+    if ticks > MAX_MESSAGE_TICKS:
+        raise InputError(f"it has {ticks:,} ticks, and the limit is {MAX_MESSAGE_TICKS:,}")
+
+
+def _json(payload: bytes) -> list[JsonTick]:
+    try:
+        try:
+            decoded = _decode_ticks(payload)
+        except msgspec.ValidationError:
+            decoded = _json_with_other_keys(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"it is not ticks in JSON or Arrow: {error}") from None
+    ticks: list[JsonTick] = decoded if isinstance(decoded, list) else [decoded]
+    _require_few(len(ticks))
+    for tick in ticks:
+        if tick.bid is None and tick.ask is None and tick.price is None and tick.heartbeat is None:
+            raise InputError("a tick needs bid and ask, or price")
+    return ticks
+
+
+def _json_with_other_keys(payload: bytes) -> list[JsonTick]:
+    decoded = _decode_objects(payload)
+    renamed = [
+        {name: item[key] for name, key in _plain_keys(tuple(item))}
+        for item in (decoded if isinstance(decoded, list) else [decoded])
+    ]
+    return msgspec.convert(renamed, list[JsonTick], strict=False)
+
+
+@lru_cache(maxsize=64)
+def _plain_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    own = [(key, key) for key in keys if key in ("event_time", "heartbeat", "symbols")]
+    others = [key for key in keys if key != "event_time"]
+    return own + [(name, others[at]) for name, at in find_columns(others).items()]
+
+
+def _arrow(payload: bytes) -> pa.Table:
+    try:
+        opener = pa.ipc.open_file if payload.startswith(b"ARROW1") else pa.ipc.open_stream
+        table = opener(payload).read_all()
+        _require_few(len(table))
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"it is not a whole Arrow batch: {error}") from None
+    return table
+
+
+def header_of(table: pa.Table) -> Header | None:
+    text = (table.schema.metadata or {}).get(HEADER_KEY)
+    try:
+        return None if text is None else _decode_header(text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"its publisher's header is wrong: {error}") from None
+
+
+def encode(table: pa.Table, header: Header) -> bytes:
+    table = table.replace_schema_metadata({HEADER_KEY: msgspec.json.encode(header)})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
+    """The ticks as plain columns. One without a time gets its arrival time."""
+
+    def column(name: str) -> list[Any] | None:
+        cells = list(map(attrgetter(name), ticks))
+        return None if cells.count(None) == len(cells) else cells
+
+    times = arrival_times
+    for name in ("time", "recv_time"):
+        if (cells := column(name)) is not None:
+            stamps = _stamps(cells)
+            times = np.where(to_numpy(stamps.is_valid().cast("int8")), to_numpy(stamps), times)
+    columns = {
+        "time": to_arrow(times, TIME),
+        "symbol": _words(column("symbol") or [None] * len(ticks)),
+    }
+    for names in (("bid", "ask"), ("bid_size", "ask_size"), ("price", "size")):
+        found = {name: column(name) for name in names}
+        if any(found.values()):
+            columns |= {
+                n: pa.array(c or [None] * len(ticks), pa.float64()) for n, c in found.items()
+            }
+    for name, convert in (("event_time", _stamps), ("side", _words), ("source", _words)):
+        if (cells := column(name)) is not None:
+            columns[name] = convert(cells)
+    if (cells := column("source_seq")) is not None:
+        columns["source_seq"] = pa.array(cells, pa.int64())
+    return pa.table(columns)
+
+
+def _words(cells: list[Any]) -> pa.Array:
+    codes = {word: code for code, word in enumerate(dict.fromkeys(cells))}
+    words = ["" if word is None else str(word) for word in codes]
+    return to_text(np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)), words)
+
+
+def _stamps(cells: list[Any]) -> pa.Array:
+    """Times from a mixture of integers in nanoseconds, text and None."""
+    if str not in set(map(type, cells)):
+        return whole(pa.array(cells, pa.int64())).view(TIME)
+    text = StampReader("ns").read(
+        pa.array([c if type(c) is str else None for c in cells], pa.string())
+    )
+    numbers = pa.array([c if type(c) is int else None for c in cells], pa.int64()).view(TIME)
+    return text.fill_null(numbers) if numbers.null_count < len(cells) else text

@@ -1,0 +1,72 @@
+"""Merging small segments. Rows keep their snapshot numbers, so no snapshot changes."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streamguard.columns import concat, from_text, to_arrow
+from streamguard.store.head import Head, Segment
+from streamguard.store.segments import read_segment, write_segment
+from streamguard.store.tables import TABLES
+
+# A row is rewritten about once for each factor of this in the size of its segment.
+FAN_IN = 12
+_FULL_ROWS = {"ticks": 400_000, "rejected": 1_000, "commits": 20_000}
+_FULL_ROWS_OTHERWISE = 100_000
+
+
+class Merge(NamedTuple):
+    replaced: list[Segment]
+    merged: Segment
+
+
+def plan(head: Head) -> list[list[Segment]]:
+    """Runs of neighbouring segments that are worth merging now."""
+    runs = []
+    for table in TABLES:
+        full = _FULL_ROWS.get(table, _FULL_ROWS_OTHERWISE)
+        segments = head.segments_of(table)
+        for is_small, group in groupby(segments, lambda segment: segment.rows < full):  # noqa: B023
+            small = list(group) if is_small else []
+            if small and small[-1] is not segments[-1]:
+                runs += _pieces(small, full)  # Nothing more will ever join these.
+            elif small:
+                runs += _pieces(_ripe(small), full)
+    return runs
+
+
+def _ripe(small: list[Segment]) -> list[Segment]:
+    """The newest segments, as far back as a size of which enough have gathered."""
+    for merges in sorted({segment.merges for segment in small}, reverse=True):
+        start = len(small)
+        while start and small[start - 1].merges <= merges:
+            start -= 1
+        if sum(segment.merges == merges for segment in small[start:]) >= FAN_IN:
+            return small[start:]
+    return []
+
+
+def _pieces(run: list[Segment], full: int) -> list[list[Segment]]:
+    """The run, cut so that no merge holds much more than a full segment in memory."""
+    pieces: list[list[Segment]] = [[]]
+    rows = 0
+    for segment in run:
+        if rows >= 2 * full:
+            pieces.append([])
+            rows = 0
+        pieces[-1].append(segment)
+        rows += segment.rows
+    return [piece for piece in pieces if len(piece) > 1]
+
+
+def merge(root: Path, runs: list[list[Segment]], snapshot: int) -> list[Merge]:
+    merges = []
+    for run in runs:
+        rows = concat([read_segment(root, segment) for segment in run]).combine_chunks()
+        if run[0].table == "ticks":  # One symbol's prices side by side compress far better.
+            rows = rows.take(to_arrow(np.argsort(from_text(rows["symbol"])[0], kind="stable")))
+        depth = 1 + max(segment.merges for segment in run)
+        merges.append(Merge(run, write_segment(root, run[0].table, rows, snapshot, depth)))
+    return merges

@@ -1,0 +1,42 @@
+"""The child of test_crashes.py. It runs a guard's steps, and dies at the nth that touches the disk."""
+
+import itertools
+import json
+import os
+import signal
+import sys
+import tempfile
+
+import streamguard as sg
+from streamguard.intake import Intake
+from streamguard.sources.messages import Message
+from streamguard.store import journal, sweeping
+
+# Forked children start from here, with the kernels loaded.
+with tempfile.TemporaryDirectory() as folder, sg.Guard(folder) as warm:
+    warm.warm_up()
+
+
+def receive(path, ticks, acknowledged, die_at=None):
+    """Take one message as the live service would, and commit it."""
+    steps = itertools.count(1)
+
+    def step():
+        if next(steps) == die_at:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_event(event, arguments):
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if writes or event in ("os.rename", "os.symlink", "os.remove", "os.truncate"):
+            step()
+
+    fsync = os.fsync
+    os.fsync = lambda descriptor: (step(), fsync(descriptor))
+    sys.addaudithook(on_event)
+    sweeping.GRACE_SECONDS = 0
+    with sg.Guard(path) as guard:
+        guard.writer.finish_compaction()  # So that this commit is the one that takes the merges.
+        message = Message(ticks[-1]["time"] + 1, "ticks/a", json.dumps(ticks).encode())
+        group = journal.Journal(path, guard.ledger.journal).append([message])
+        acknowledged.touch()
+        Intake(guard).accept(group, [message])

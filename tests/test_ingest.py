@@ -1,0 +1,240 @@
+"""Files, clean and otherwise, through `ingest` and `rebuild`."""
+
+import bz2
+import gzip
+import lzma
+import random
+import shlex
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+import pytest
+from support import (
+    SPEC,
+    START,
+    cli,
+    contents,
+    make_store,
+    query,
+    random_ticks,
+    samples,
+    steady,
+    table,
+)
+
+import streamguard as sg
+from streamguard import limits
+from streamguard.sources import merging
+
+HEADER = "time,symbol,bid,ask,bid_size,ask_size"
+TIMES = [datetime(2024, 5, 13, 11, 59, 59, 250_000, UTC) + timedelta(seconds=n) for n in range(3)]
+
+
+def text(stamp="%Y-%m-%dT%H:%M:%S.%fZ", numbers="13.91,13.92,16800,900"):
+    stamps = [stamp(time) if callable(stamp) else time.strftime(stamp) for time in TIMES]
+    return "\n".join([HEADER, *(f"{time},NA,{numbers}" for time in stamps), ""])
+
+
+def european(csv):
+    return csv.replace(",", ";").replace("13.9", "13,9")
+
+
+def stored(path, name, data, **options):
+    file = path.with_name(name)
+    file.write_bytes(data if isinstance(data, bytes) else data.encode())
+    sg.ingest(path, file, reader=sg.TickReader(**options))
+    return query(path, "SELECT symbol, time, bid, ask, bid_size, ask_size FROM quotes ORDER BY seq")
+
+
+def as_parquet(path, ticks):
+    pq.write_table(
+        table(ticks).cast(table(ticks).schema.set(0, pa.field("time", pa.timestamp("ns")))), path
+    )
+    return path
+
+
+CLEAN = text()
+SAME_TICKS = {
+    "clean.csv": CLEAN,
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.CSV.BZ2": bz2.compress(CLEAN.encode()),
+    "packed.csv.xz": lzma.compress(CLEAN.encode()),
+    "packed.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "windows.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old-mac.csv": CLEAN.replace("\n", "\r"),
+    "no-last-newline.csv": CLEAN.strip(),
+    "tabs.txt": CLEAN.replace(",", "\t"),
+    "european.csv": european(CLEAN),
+    "european-thousands.csv": european(CLEAN).replace("16800", "16.800"),
+    "thousands.csv": text(numbers='$13.91,13.92,"16,800",900'),
+    "spaces.csv": CLEAN.replace(",", " , "),
+    "title.csv": "Quotes, by time\n\n" + CLEAN,
+    "empty-rows.csv": CLEAN.replace("\n", "\n\n,,,,,\n  \n"),
+    "names.csv": CLEAN.replace(HEADER, "Timestamp,Ticker,BID,Ask Price,BidSize,ask-size"),
+    "no-zone.csv": text("%Y-%m-%d %H:%M:%S.%f"),
+    "offset.csv": text(lambda t: (t - timedelta(hours=4)).strftime("%Y-%m-%d %H:%M:%S.%f-04:00")),
+    "american.csv": text("%m/%d/%Y %I:%M:%S.%f %p"),
+    "day-first.csv": text("%d/%m/%Y %H:%M:%S.%f"),
+    "month-name.csv": text("%d-%b-%Y %H:%M:%S.%f UTC"),
+    "epoch-s.csv": text(lambda t: f"{t.timestamp():.2f}"),
+    "epoch-ms.csv": text(lambda t: round(t.timestamp() * 1e3)),
+    "epoch-ns.csv": text(lambda t: round(t.timestamp() * 1e3) * 10**6),
+}
+EXPECTED = [
+    {"symbol": "NA", "time": round(time.timestamp() * 1e3) * 10**6}
+    | {"bid": 13.91, "ask": 13.92, "bid_size": 16800, "ask_size": 900}
+    for time in TIMES
+]
+
+
+@pytest.mark.parametrize("name", SAME_TICKS)
+def test_a_file_as_people_save_it_gives_the_same_ticks(path, name):
+    assert stored(path, name, SAME_TICKS[name]) == EXPECTED
+
+
+def test_options_say_what_a_file_does_not(path):
+    csv = text(lambda t: (t - timedelta(hours=4)).strftime("%d/%m/%y %H:%M:%S.%f"))
+    csv = csv.replace("time,symbol,bid,", "when,buy,").replace(",NA", "")
+    options = {
+        "symbol": "NA",
+        "columns": {"time": "When", "bid": "buy"},
+        "timezone": "America/New_York",
+    }
+    assert stored(path, "own.csv", csv, **options) == EXPECTED
+
+
+def parquet_bytes():
+    sink = pa.BufferOutputStream()
+    pq.write_table(arrow_csv.read_csv(pa.BufferReader(CLEAN.encode())), sink)
+    return sink.getvalue().to_pybytes()
+
+
+BAD_FILES = {
+    "missing.csv": (CLEAN.replace("ask,", "other,"), "the column 'ask' is missing"),
+    "word.csv": (
+        CLEAN + "\n2024-05-14,NA,cheap,1,1,1\n",
+        "line 6: column 'bid': 'cheap' is not a number",
+    ),
+    "time.csv": (CLEAN + "noon,NA,1,1,1,1\n", "line 5: column 'time': 'noon' is not a time"),
+    "no-day.csv": (CLEAN + "2024-02-30 10:00,NA,1,1,1,1\n", "line 5: .* is not a time"),
+    "no-time.csv": (CLEAN + ",NA,1,1,1,1\n", "line 5: column 'time': it is empty"),
+    "no-symbol.csv": (CLEAN + "2024-05-14,,1,1,1,1\n", "line 5: column 'symbol': it is empty"),
+    "cut.csv": (CLEAN[:-14], "line 4: it has 4 fields .* cut short"),
+    "cut-at-comma.csv": (CLEAN[:-4], "line 4: the file is cut short"),
+    "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+    "cut.csv.zst": (SAME_TICKS["packed.csv.zst"][:-12], "cut short"),
+    "cut.parquet": (parquet_bytes()[:-30], "cut short"),
+    "empty.csv": ("", "empty"),
+    "header-only.csv": (HEADER + "\n", "no ticks"),
+    "utf16.csv": (CLEAN.encode("utf-16"), "UTF-8"),
+    "long.csv": (CLEAN + "x" * (2 << 20), "limit of 1,048,576 bytes"),
+    "day-or-month.csv": (text("%m/02/%Y %H:%M"), "'05/02/2024' may have .* --date-order"),
+    "comma.csv": (european(text(numbers="1,2,3,4")).replace(";1;", ";1,234;"), "--decimal"),
+    "units.csv": (
+        "time,symbol,price,size\n1735689599000,X,1,1\n1735689600000000,X,1,1\n1735689601000,X,1,1\n",
+        r"line 3: .* microseconds \(us\), but the column is in milliseconds \(ms\)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_is_named_and_makes_no_store(path, name):
+    data, message = BAD_FILES[name]
+    with pytest.raises(sg.InputError, match=f"{name}: .*{message}"):
+        stored(path, name, data)
+    assert not path.exists()
+
+
+def test_a_fault_deep_in_a_file_leaves_the_store_as_it_was(path, tmp_path):
+    make_store(path, steady(0, 50))
+    before, rows = contents(path), 1_300_000
+    lines = "".join(f"{START + 10**11 + n * 10**6},X,100,101\n" for n in range(rows))
+    (tmp_path / "big.csv").write_text(f"time,symbol,bid,ask\n{lines}oops,X,1,1\n")
+    error = cli("ingest", path, tmp_path / "big.csv", status=2).stderr
+    assert f"big.csv: line {rows + 2}: column 'time': 'oops'" in error and error.count("\n") == 1
+    assert contents(path) == before
+
+
+@pytest.mark.parametrize(
+    "layout", ["one file", "by kind", "by symbol", "shuffled", "reversed files"]
+)
+def test_files_are_merged_by_time(path, tmp_path, monkeypatch, layout):
+    for name, rows in (("BATCH_ROWS", 32), ("_FEWEST_ROWS", 2)):
+        monkeypatch.setattr(merging, name, rows)
+    ticks = random_ticks(4, 500)
+    instants = list({tick["time"]: None for tick in ticks})
+    random.Random(0).shuffle(instants)
+    parts = {
+        "one file": [ticks],
+        "by kind": [[t for t in ticks if "price" in t], [t for t in ticks if "bid" in t]],
+        "by symbol": [sorted(ticks, key=lambda tick: tick["symbol"])],
+        "shuffled": [sorted(ticks, key=lambda tick: instants.index(tick["time"]))],
+        "reversed files": [
+            [t for t in ticks if (t["time"] > instants[0]) == late] for late in (1, 0)
+        ],
+    }[layout]
+    files = [as_parquet(tmp_path / f"{n}.parquet", part) for n, part in enumerate(parts)]
+    assert sg.ingest(path, files, sg.Spec.from_dict(SPEC)).ticks == len(ticks)
+    assert samples(path) == samples(make_store(tmp_path / "pushed", ticks))
+
+
+def test_the_same_file_twice_changes_nothing(path, tmp_path):
+    file = as_parquet(tmp_path / "day.parquet", steady(0, 50))
+    assert sg.ingest(path, [file, file]).ticks == 100
+    before = contents(path)
+    assert "skipped" in cli("ingest", path, file.rename(tmp_path / "renamed.parquet")).stdout
+    assert contents(path) == before
+
+
+def test_an_older_file_is_refused_with_the_rebuild_that_takes_it_in(path, tmp_path):
+    early, late = steady(0, 60), steady(50, 100)
+    files = [
+        as_parquet(tmp_path / f"day {n}.parquet", part) for n, part in enumerate([early, late])
+    ]
+    sg.ingest(path, files[1], sg.Spec.from_dict(SPEC))
+    error = cli("ingest", path, files[0], status=2).stderr
+    assert "day 0.parquet: row 1: its time 2024-05-01T13:00:00Z is older" in error
+    output = cli(*shlex.split(error.partition("run: streamguard")[2]), cwd=tmp_path).stdout
+    assert "20 ticks in the files gave way" in output
+    assert samples(tmp_path / "NEW_STORE") == samples(
+        make_store(tmp_path / "whole", steady(0, 100))
+    )
+    assert sg.ingest(tmp_path / "NEW_STORE", files).files == []
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+def test_a_rebuild_makes_the_same_choices_under_a_new_spec(path, tmp_path, with_file):
+    ticks, spec = random_ticks(9, 500, messy=True), SPEC | {"sampling": {"ticks": 2}}
+    extra = steady(0, 30, "Z") if with_file else []
+    files = [as_parquet(tmp_path / "z.parquet", extra)] if with_file else []
+    make_store(path, ticks[:300])
+    sg.rebuild(path, tmp_path / "new", files, sg.Spec.from_dict(spec))
+    make_store(path, ticks[300:])
+    sg.rebuild(path, tmp_path / "new", files)  # It catches up.
+    assert samples(tmp_path / "new") == samples(
+        make_store(tmp_path / "direct", extra + ticks, spec)
+    )
+    assert sg.verify(tmp_path / "new", replay=True).faults == []
+    with pytest.raises(sg.InputError, match="already a store"):
+        sg.rebuild(path, tmp_path / "direct")
+
+
+@pytest.mark.parametrize(
+    ("limit", "ticks", "message"),
+    [
+        ("MAX_OPEN_LABELS", steady(0, 9), "5 labels open"),
+        (
+            "MAX_WAITING_TRADES",
+            [{"time": START, "symbol": "X", "price": 1.0, "size": 1.0}] * 6,
+            "5 trades",
+        ),
+    ],
+)
+def test_ingest_refuses_past_a_limit(path, tmp_path, monkeypatch, limit, ticks, message):
+    monkeypatch.setattr(limits, limit, 5)
+    spec = sg.Spec.parse("sampling.ticks = 1")
+    with pytest.raises(sg.InputError, match=message):
+        sg.ingest(path, as_parquet(tmp_path / "a.parquet", ticks), spec)
+    assert sg.ingest(path, as_parquet(tmp_path / "b.parquet", ticks[:5]), spec).ticks == 5
