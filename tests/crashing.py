@@ -1,4 +1,4 @@
-"""The child of test_crashes.py. It runs a guard's steps, and dies at the nth that touches the disk."""
+"""The child of test_crashes.py. It dies at the nth step that touches the disk."""
 
 import itertools
 import json

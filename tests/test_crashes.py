@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 import duckdb
+import pytest
 from crashing import receive
 from support import SPEC, make_store, query, samples, steady, table
 
@@ -14,6 +15,7 @@ import streamguard as sg
 from streamguard.store import compaction, sweeping
 
 
+@pytest.mark.timeout(500)
 def test_a_kill_at_any_step_loses_and_doubles_nothing(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     monkeypatch.setattr(sweeping, "GRACE_SECONDS", 0)

@@ -114,7 +114,7 @@ def test_a_far_future_stamp_does_not_make_the_next_tick_late(path, broker, run):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_kill_around_the_journal_write_loses_and_doubles_nothing(path, broker, run, moment):
-    """The ticks have no numbers, so only late acknowledgement and the journal can get this right."""
+    """The ticks have no numbers, so this rests on late acknowledgement and the journal."""
     dying = f"""
 import os
 from streamguard.cli.main import main

@@ -187,7 +187,7 @@ def test_a_missing_event_sample_is_caught(path, monkeypatch, sampling, row):
 
 
 def test_an_engine_that_looks_one_tick_ahead_is_caught(path, monkeypatch):
-    """It reads each quote's size from the next one, when it writes the store and when it replays."""
+    """It reads each quote's size from the next one, in the store and in the replay."""
     take = driver.Engine.take
 
     def peeking(engine, feed, symbol, start, stop):

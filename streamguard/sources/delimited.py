@@ -67,6 +67,8 @@ def _cells(line: bytes, separator: str) -> list[str]:
 
 def _find_header(lines: list[bytes], reader: TickReader) -> tuple[int, str]:
     """The line and the separator that give the most known columns."""
+    if b"\0" in b"".join(lines[:2]):
+        raise InputError("this is neither Parquet nor UTF-8 text. Save it as CSV in UTF-8")
     best, best_count = (0, ","), 0
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
@@ -75,8 +77,6 @@ def _find_header(lines: list[bytes], reader: TickReader) -> tuple[int, str]:
                 best, best_count = (number, separator), count
         if best_count >= 3:
             break
-    if best_count == 0 and b"\0" in b"".join(lines):
-        raise InputError("this is neither Parquet nor UTF-8 text. Save it as CSV in UTF-8")
     if best_count == 0:
         raise InputError(
             "no header names the columns. Ticks need time and symbol, then bid and ask or price "
