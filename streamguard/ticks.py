@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
+from streamguard import book_messages, codes
 from streamguard.columns import (
     TEXT,
     TIME,
@@ -46,6 +46,7 @@ _NAMES = {
     "side": "side",
     "source": "source",
     "source_seq": "sourceseq",
+    **{name: name.replace("_", "") for name in book_messages.COLUMNS},
 }
 _SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "sell": -1, "s": -1, "-1": -1}
 _NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
@@ -97,7 +98,7 @@ class TickReader:
         """Like `find_columns`, but refuses a header that lacks what a tick needs."""
         found = find_columns(header, self.columns)
         needed = ["time", *self.columns] + (["symbol"] if self.symbol is None else [])
-        if "price" not in found or found.keys() & {"bid", "ask"}:
+        if not found.keys() & {"price", *book_messages.SIDES} or found.keys() & {"bid", "ask"}:
             needed += ["bid", "ask"]
         if found.keys() & {"bid_size", "ask_size"}:
             needed += ["bid_size", "ask_size"]
@@ -125,6 +126,7 @@ class TickReader:
             ticks["symbol"] = _names(to_text(np.zeros(len(table), np.int32), [self.symbol or ""]))
         if "price" in ticks:
             ticks["kind"] = to_arrow(_kinds(ticks))
+        book_messages.mark_messages(ticks)
         if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():
             raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
         return make_table(ticks)
@@ -134,6 +136,8 @@ class TickReader:
             column = self._stamps[name].read(column)
         elif name in ("symbol", "source"):
             column = _names(column)
+        elif name in book_messages.COLUMNS:
+            return book_messages.read_column(name, column)
         elif name == "side":
             return _sides(column)
         elif name == "source_seq":
@@ -208,9 +212,13 @@ def _kinds(ticks: dict[str, pa.Array]) -> Array:
     def has(name: str) -> Array:
         return ~np.isnan(to_numpy(ticks[name], null=np.nan))
 
-    if "bid" not in ticks:
-        return np.full(len(ticks["price"]), codes.TRADE, np.int8)
     is_trade = has("price")
+    if "bid" not in ticks:
+        return np.where(
+            is_trade | ticks.keys().isdisjoint(book_messages.SIDES),
+            np.int8(codes.TRADE),
+            np.int8(codes.QUOTE),
+        )
     both = is_trade & (has("bid") | has("ask"))
     if both.any():
         raise RowError(

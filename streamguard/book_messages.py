@@ -1,0 +1,71 @@
+"""Plain order-book messages, checked and brought into the layout of `streamguard.ticks`.
+
+A message is one row. `bids` and `asks` are lists of [price, size], where a size of 0 removes the
+level. `snapshot` is true if they are the whole book. `last_update` optionally numbers the message,
+with `first_update` if it covers a range, or `previous_update` if numbers are not consecutive.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.columns import Array, present, to_arrow, to_mask, to_numpy
+from streamguard.errors import InputError, RowError
+from streamguard.limits import LARGEST_NUMBER, MAX_BOOK_LEVELS, SMALLEST_PRICE
+from streamguard.stamps import convert
+
+SIDES = ("bids", "asks")
+UPDATE_IDS = ("first_update", "last_update", "previous_update")
+COLUMNS = (*SIDES, "snapshot", *UPDATE_IDS)
+# Inside streamguard a side is one flat list: price, size, price, size.
+LEVELS = pa.list_(pa.float64())
+
+
+def levels(offsets: Array, prices: Array, sizes: Array, valid: Array | None = None) -> pa.Array:
+    """A `bids` or `asks` column in which row n has the levels `offsets[n]` to `offsets[n + 1]`."""
+    flat = to_arrow(np.stack([prices, sizes], axis=1).astype(np.float64, copy=False).ravel())
+    pairs = pa.FixedSizeListArray.from_arrays(flat, 2)
+    absent = None if valid is None else to_arrow(~valid)
+    return pa.ListArray.from_arrays(to_arrow(offsets.astype(np.int32)), pairs, mask=absent)
+
+
+def read_column(name: str, column: pa.Array) -> pa.Array:
+    if name in SIDES:
+        return _flat_levels(column)
+    if name == "snapshot":
+        return convert(column, pa.bool_(), "true or false")
+    return convert(column, pa.int64(), "a whole number")
+
+
+def _flat_levels(column: pa.Array) -> pa.Array:
+    if column.null_count == len(column):
+        return pa.nulls(len(column), LEVELS)
+    pairs = convert(column, pa.list_(pa.list_(pa.float64(), 2)), "a list of [price, size]")
+    counts = to_numpy(pairs.value_lengths())
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    if counts.max() > MAX_BOOK_LEVELS:
+        raise RowError(int(counts.argmax()), f"it is over the limit of {MAX_BOOK_LEVELS:,} levels")
+    each = pairs.flatten()
+    flat = to_numpy(each.values.slice(2 * each.offset, 2 * len(each)), null=np.nan)
+    prices, sizes = flat[::2], flat[1::2]
+    sound = (
+        (prices >= SMALLEST_PRICE) & (sizes >= 0) & (np.maximum(prices, sizes) <= LARGEST_NUMBER)
+    )
+    sound &= present(each)
+    if not sound.all():
+        row = int(np.searchsorted(offsets, sound.argmin(), side="right")) - 1
+        raise RowError(row, "a level needs a price above 0 and a size of 0 or more")
+    starts = to_arrow((2 * offsets).astype(np.int32))
+    return pa.ListArray.from_arrays(starts, to_arrow(flat), mask=pairs.is_null())
+
+
+def mark_messages(ticks: dict[str, pa.Array]) -> None:
+    """Replace `snapshot` by `is_snapshot`, which is null in the rows that are not book messages."""
+    flags = ticks.pop("snapshot", None)
+    sides = [present(ticks[side]) for side in SIDES if side in ticks]
+    if not sides:
+        return
+    is_message = np.logical_or.reduce(sides)
+    if flags is None and is_message.any():
+        raise InputError("book messages need 'snapshot': true for a whole book, false for changes")
+    is_snapshot = np.zeros(len(is_message), bool) if flags is None else to_mask(flags)
+    ticks["is_snapshot"] = to_arrow(is_snapshot.astype(np.int8), valid=is_message)
