@@ -22,8 +22,35 @@ _PUBLIC = {
     "open": "store.reader",
     "rebuild": "rebuilding",
     "verify": "proof.verify",
+    # Validation on anyone's labels.
+    "AdaptiveCombinatorialPurgedCV": "validation.combinatorial",
+    "CombinatorialPurgedCV": "validation.combinatorial",
+    "LabelWeights": "validation.weights",
+    "PurgedKFold": "validation.splitters",
+    "SequentialBaggingClassifier": "validation.bagging",
+    "SequentialBaggingRegressor": "validation.bagging",
+    "Split": "validation.purging",
+    "WalkForward": "validation.splitters",
+    "audit_split": "validation.auditing",
+    "audit_splitter": "validation.auditing",
+    "bootstrap_probabilities": "validation.bootstrap",
+    "concurrency": "validation.weights",
+    "effective_sample_size": "validation.weights",
+    "exclusive_share": "validation.weights",
+    "exponential_decay": "validation.weights",
+    "linear_decay": "validation.weights",
+    "purge": "validation.purging",
+    "purged_split": "validation.purging",
+    "purged_tail": "validation.purging",
+    "return_attribution": "validation.weights",
+    "sample_weights": "validation.weights",
+    "sequential_bootstrap": "validation.bootstrap",
+    "suggest_embargo": "validation.embargo",
+    "triple_barrier": "validation.labelling",
+    "uniqueness": "validation.weights",
 }
-__all__ = list(_PUBLIC)
+# `import *` must work without the extra that bagging needs.
+__all__ = [name for name, module in _PUBLIC.items() if module != "validation.bagging"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -14,14 +14,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamguard.columns import TIME, Array, to_numpy
-from streamguard.errors import InputError
-from streamguard.spec import Weights, convert
+from streamguard.errors import InputError, suggestion
+from streamguard.spec import Spec, Weights, convert
 from streamguard.store import certificate, sql
 from streamguard.store.files import draft_of
 from streamguard.store.head import Segment
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.status import notes
-from streamguard.times import format_duration, format_time
+from streamguard.times import Duration, format_duration, format_time
+
+if TYPE_CHECKING:
+    from streamguard.validation.embargo import EmbargoAdvice
+    from streamguard.validation.purging import Split
+    from streamguard.validation.splitters import Splitter
 
 
 @dataclass(repr=False)
@@ -72,10 +77,82 @@ class TrainingSet(Rows):
         as_json: dict[str, Any] = msgspec.to_builtins(sealed)
         return as_json
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write one Parquet file, with the certificate in its metadata."""
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.from_dict(self.claims.spec)
+
+    def cv(
+        self,
+        n_splits: int = 5,
+        n_test_groups: int | None = None,
+        *,
+        walk_forward: bool = False,
+        adapt_to: str | None = None,
+        embargo: Any = None,
+        **options: Any,
+    ) -> "Splitter":
+        """A splitter of these rows, with the spec's horizon and embargo.
+
+        `cv(5)` is purged k-fold, `cv(6, 2)` is CPCV, and `cv(6, 2, adapt_to="volatility")` is
+        adaptive CPCV. `cv(5, walk_forward=True)` trains only on the past. Other options go to
+        the splitter.
+        """
+        from streamguard.validation import combinatorial, splitters
+
+        options |= self._labels(embargo, walk_forward) | {"symbol": self.table["symbol"]}
+        if walk_forward:
+            if n_test_groups is not None or adapt_to is not None:
+                raise InputError("n_test_groups and adapt_to are for CPCV, not for walk_forward")
+            return splitters.WalkForward(n_splits, **options)
+        if adapt_to is not None:
+            if adapt_to not in self.feature_names:
+                hint = suggestion(str(adapt_to), self.feature_names)
+                raise InputError(f"adapt_to = {adapt_to!r} is not a feature. {hint}")
+            options["feature"] = to_numpy(self.table[adapt_to], null=np.nan)
+            chosen = 1 if n_test_groups is None else n_test_groups
+            return combinatorial.AdaptiveCombinatorialPurgedCV(n_splits, chosen, **options)
+        if n_test_groups is None:
+            return splitters.PurgedKFold(n_splits, **options)
+        return combinatorial.CombinatorialPurgedCV(n_splits, n_test_groups, **options)
+
+    def purged_tail(self, share: float = 0.2, *, embargo: Any = None) -> "Split":
+        """Rows to fit on, and the newest `share` to stop early on: `fit, stop = ...`."""
+        from streamguard.validation.purging import purged_tail
+
+        return purged_tail(share=share, **self._labels(embargo, walk_forward=True))
+
+    def suggest_embargo(self, threshold: float = 0.1) -> "EmbargoAdvice":
+        """How long each feature remembers its past, within this set."""
+        from streamguard.validation.embargo import suggest_embargo
+
+        self._require_rows()
+        features = self.table.select(self.feature_names)
+        t0, symbol = self.table["t0"], self.table["symbol"]
+        return suggest_embargo(features, t0, train=slice(None), symbol=symbol, threshold=threshold)
+
+    def _labels(self, embargo: Any, walk_forward: bool) -> dict[str, Any]:
+        self._require_rows()
+        usual = self.spec.walk_forward_embargo if walk_forward else self.spec.embargo
+        length = Duration(format_duration(usual) if embargo is None else embargo or "0s")
+        if length < usual and not walk_forward:
+            raise InputError(
+                f"the embargo {length!r} is shorter than the spec's {format_duration(usual)}, so "
+                "features after a test set could read its prices. Only walk_forward may shorten it"
+            )
+        return {
+            "t0": self.table["t0"],
+            "t1": self.table["t1"],
+            "horizon": self.spec.label.horizon,
+            "embargo": length,
+        }
+
+    def _require_rows(self) -> None:
         if self.why_empty:
             raise InputError(self.why_empty)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file, with the certificate in its metadata."""
+        self._require_rows()
         if not Path(path).parent.is_dir() or Path(path).is_dir():
             raise InputError(f"cannot write {path}: name a file in a folder that exists")
         metadata = {certificate.METADATA_KEY: msgspec.json.encode(self.certificate)}

@@ -1,0 +1,1 @@
+"""Splitters, weights and the bootstrap, on anyone's labels."""

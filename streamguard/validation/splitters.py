@@ -1,0 +1,186 @@
+"""Splitters for scikit-learn and LightGBM. They follow its protocol, and do not import it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamguard.columns import Array
+from streamguard.errors import InputError
+from streamguard.validation import pictures
+from streamguard.validation.inputs import read_symbols
+from streamguard.validation.purging import Labels, Split
+from streamguard.validation.rules import MAX_SPLITS, TEST, even_borders, whole_number
+from streamguard.validation.weights import sample_weights
+
+
+class Splitter:
+    """Cuts time into groups with equally many distinct t0, so that ties stay together.
+
+    `horizon` makes each label last at least that long for the purge and the embargo. `symbol`
+    matters only to weights and bagging: the purge applies across symbols.
+    """
+
+    n_splits: int
+
+    def __init__(self, groups: int, t0: Any, t1: Any, embargo: Any, horizon: Any, symbol: Any):
+        self._labels = Labels(t0, t1, embargo, horizon)
+        self._symbols = read_symbols(symbol, len(self._labels))
+        self._borders = self._cut(groups)
+
+    def _cut(self, groups: int) -> list[int]:
+        instants = self._labels.instants
+        if len(instants) - 1 < groups:
+            raise InputError(
+                f"cannot cut {len(instants) - 1:,} distinct values of t0 into {groups:,} parts, "
+                "since rows that share a t0 stay together. Use fewer parts or more data"
+            )
+        borders: list[int] = instants[even_borders(len(instants) - 1, groups)].tolist()
+        return borders
+
+    def _make(self, number: int) -> Split:
+        raise NotImplementedError
+
+    def _around(self, groups: Sequence[int]) -> Split:
+        roles = np.zeros(len(self._labels), np.int8)
+        for group in groups:
+            roles[self._borders[group] : self._borders[group + 1]] = TEST
+        return self._labels.around(roles)
+
+    def __getitem__(self, number: int) -> Split:
+        number = range(self.n_splits)[number]
+        return self._labels.trainable(self._make(number), f"split {number}")
+
+    def __len__(self) -> int:
+        return self.n_splits
+
+    def __iter__(self) -> Iterator[Split]:
+        return (self[number] for number in range(self.n_splits))
+
+    def split(
+        self, X: Any = None, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Sorted training and test row numbers. `X` must have the rows of `t0`, in their order."""
+        self._require_same_rows(X=X, y=y)
+        return ((split.train, split.test) for split in self)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def _require_same_rows(self, **tables: Any) -> None:
+        for name, table in tables.items():
+            if table is None:
+                continue
+            rows = table.shape[0] if hasattr(table, "shape") else len(table)
+            if rows != len(self._labels):
+                raise InputError(
+                    f"{name} has {rows:,} rows, but the splitter was made for "
+                    f"{len(self._labels):,} labels. Make it from the t0 and t1 of the same rows"
+                )
+
+    @property
+    def groups(self) -> Array:
+        """The group of each row, numbered from 0 in order of time."""
+        sizes = np.diff(self._borders)
+        return self._labels.as_given(np.repeat(np.arange(len(sizes)), sizes))
+
+    def labels_of(self, rows: Array) -> dict[str, Any]:
+        """`t0`, `t1` and `symbol` of these rows, as keywords for weights and bagging."""
+        kind = "M8[ns]" if self._labels.times.dated else "i8"
+        return {
+            "t0": self._labels.t0[rows].view(kind),
+            "t1": self._labels.t1[rows].view(kind),
+            "symbol": None if self._symbols is None else self._symbols[rows],
+        }
+
+    def weights(self, rows: Array, **options: Any) -> Array:
+        """`sample_weights` among these rows alone, so that no test label shapes them."""
+        return sample_weights(**self.labels_of(rows), **options)
+
+    def predict(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        method: str = "predict",
+        n_jobs: int | None = None,
+        bagging: dict[str, Any] | None = None,
+    ) -> list[Array]:
+        """Fit a copy of the estimator on each split, and predict that split's test rows.
+
+        `sample_weight` is an array, or "uniqueness" for weights within each training set.
+        `bagging` holds options for a sequentially bootstrapped ensemble of the estimator.
+        """
+        from streamguard.validation.fitting import predict_splits
+
+        self._require_same_rows(X=X, y=y)
+        return predict_splits(self, estimator, X, y, sample_weight, method, n_jobs, bagging)
+
+    def picture(self) -> pictures.Picture:
+        return pictures.splits((self._make(n).roles_by_time for n in range(len(self))), len(self))
+
+    def _repr_svg_(self) -> str:
+        return self.picture().svg
+
+    def __repr__(self) -> str:
+        embargo = self._labels.times.show_length(self._labels.embargo)
+        return (
+            f"<{type(self).__name__}: {self.n_splits:,} splits of {len(self._labels):,} rows, "
+            f"embargo {embargo}>"
+        )
+
+
+class PurgedKFold(Splitter):
+    """Tests on each group in turn, and trains on the rest after the purge and the embargo.
+
+    >>> cv = PurgedKFold(2, t0=range(8), t1=range(2, 10), embargo=0)
+    >>> [train.tolist() for train, test in cv.split()]
+    [[6, 7], [0, 1]]
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 5,
+        *,
+        t0: Any,
+        t1: Any,
+        embargo: Any,
+        horizon: Any = None,
+        symbol: Any = None,
+    ) -> None:
+        self.n_splits = whole_number(n_splits, "n_splits", 2, MAX_SPLITS)
+        super().__init__(self.n_splits, t0, t1, embargo, horizon, symbol)
+
+    def _make(self, number: int) -> Split:
+        return self._around([number])
+
+
+class WalkForward(Splitter):
+    """Tests on each group after the first `warm_up`, and trains only on the past.
+
+    The cutoff is one embargo before the first test row, and a training label ends before it.
+    The window expands, unless `train` keeps it to the labels with `t0 >= cutoff - train`.
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 5,
+        *,
+        t0: Any,
+        t1: Any,
+        embargo: Any,
+        train: Any = None,
+        warm_up: int = 1,
+        horizon: Any = None,
+        symbol: Any = None,
+    ) -> None:
+        self.n_splits = whole_number(n_splits, "n_splits", 1, MAX_SPLITS)
+        self._warm_up = whole_number(warm_up, "warm_up", 1)
+        super().__init__(self._warm_up + self.n_splits, t0, t1, embargo, horizon, symbol)
+        self._window = None if train is None else self._labels.times.length(train, "train", 1)
+
+    def _make(self, number: int) -> Split:
+        group = self._warm_up + number
+        return self._labels.before(self._borders[group], self._borders[group + 1], self._window)
