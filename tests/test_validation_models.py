@@ -11,6 +11,7 @@ import sklearn
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -108,6 +109,14 @@ def test_paths_of_probabilities_from_a_pipeline_on_any_table(form):
     ):
         assert paths.shape == (2, 240, 2)
         assert np.mean((paths[:, :, 1] > 0.5) == (Y > 0)) > 0.9
+
+
+def test_an_estimator_that_cannot_do_what_is_asked_is_named():
+    cv = sg.PurgedKFold(3, **LABELS)
+    with pytest.raises(sg.InputError, match="KNeighborsClassifier takes no sample_weight"):
+        cv.predict(make_pipeline(KNeighborsClassifier()), X, Y, sample_weight="uniqueness")
+    with pytest.raises(sg.InputError, match="RidgeClassifier has no method 'predict_proba'"):
+        cv.predict(RidgeClassifier(), X, Y, method="predict_proba")
 
 
 def test_only_bagging_needs_the_extra():

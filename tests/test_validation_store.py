@@ -48,7 +48,9 @@ def test_a_training_set_purges_on_the_whole_horizon_with_the_specs_embargo(store
 
 @pytest.mark.parametrize("sampling", [{"every": "1s"}, {"ticks": 2}])
 def test_the_cpcv_macro_equals_brute_force(path, sampling):
-    store = make_store(path, TICKS[:500], SPEC | {"sampling": sampling})
+    # Features may be named as the macro's arguments are.
+    features = SPEC["features"] | {n: {"kind": "spread"} for n in ("embargo", "n_groups")}
+    store = make_store(path, TICKS[:500], SPEC | {"sampling": sampling, "features": features})
     usable = [(s["symbol"], s["t0"]) for s in samples(store) if s["outcome"] != "censored"]
     embargoes = [("NULL", EMBARGO), ("INTERVAL 2 SECOND", 2 * S), ("INTERVAL 0 SECOND", 0)]
     for tested, (text, embargo) in zip([[1, 3], [5], [4, 2, 3]], embargoes, strict=True):

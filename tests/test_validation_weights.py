@@ -5,6 +5,9 @@ from collections import Counter
 
 import naive_validation as naive
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.stats import chisquare
 
@@ -47,6 +50,22 @@ def test_weights_equal_brute_force(seed):
             found = sg.return_attribution(t0, t1, price, **{"bars" if bars else "time": time})
             units = range(len(time)) if bars else time
             assert found == pytest.approx(naive.attribution(covered, units, price))
+
+
+@pytest.mark.parametrize(
+    "symbol",
+    [
+        np.array(list("ABA")),
+        pd.Series(list("ABA")),
+        pd.Series(list("ABA"), dtype="category"),
+        pl.Series(list("ABA")),
+        pl.Series(list("ABA"), dtype=pl.Categorical),
+        pa.chunked_array([["A"], ["B", "A"]]),
+        [7, 3, 7],
+    ],
+)
+def test_symbols_in_any_form(symbol):
+    assert sg.uniqueness([0] * 3, [5] * 3, symbol=symbol).tolist() == [0.5, 1, 0.5]
 
 
 def test_a_millisecond_label_is_exact_after_years():

@@ -1,5 +1,6 @@
 """scikit-learn bagging whose samples come from the sequential bootstrap."""
 
+from inspect import signature
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -40,8 +41,17 @@ def take(table: Any, rows: Array) -> Any:
 def fit_weighted(model: Any, X: Any, y: Any, weights: Array | None, **more: Any) -> Any:
     """Fit, handing the weights to the last step if the model is a pipeline."""
     if weights is not None:
-        step = f"{model.steps[-1][0]}__" if hasattr(model, "steps") else ""
-        more[f"{step}sample_weight"] = weights
+        prefix, last = "", model
+        while hasattr(last, "steps"):
+            name, last = last.steps[-1]
+            prefix += f"{name}__"
+        parameters = signature(last.fit).parameters.values()
+        if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
+            raise InputError(
+                f"{type(last).__name__} takes no sample_weight. Leave the weights out, or choose "
+                "another estimator"
+            )
+        more[f"{prefix}sample_weight"] = weights
     model.fit(X, y, **more)
     return model
 

@@ -64,7 +64,7 @@ def _first_of(total: int) -> str:
 def splits(roles_by_split: Iterable[Array], total: int) -> Picture:
     """A line for each split, with its rows in order of time."""
     counted = (TRAIN, TEST, PURGED, EMBARGOED)
-    columns = [_LEFT + _PLOT + 62 * (n + 1) for n in range(len(counted))]
+    columns = [_LEFT + _PLOT + offset for offset in (64, 126, 184, 260)]
     parts, y, rows = [], _TOP, 0
     for n, role in enumerate((*counted, UNUSED)):
         x = _LEFT + 95 * n
