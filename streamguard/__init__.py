@@ -17,6 +17,8 @@ _PUBLIC = {
     "StreamguardError": "errors",
     "TrainingSet": "store.training",
     "TickReader": "ticks",
+    "FeatureError": "errors",
+    "feature": "custom",
     "ingest": "ingesting",
     "live_features": "live.features",
     "open": "store.reader",

@@ -3,8 +3,8 @@
 A word's code is its position. Stores keep the codes, so words may be added only at the end.
 """
 
-KINDS = ("quote", "trade", "loss")
-QUOTE, TRADE, LOSS = range(len(KINDS))
+KINDS = ("quote", "trade", "loss", "value")
+QUOTE, TRADE, LOSS, VALUE = range(len(KINDS))
 
 # Why a tick was ignored.
 REASONS = (
@@ -19,6 +19,8 @@ REASONS = (
     "future",
     "backlog",
     "no_quotes",
+    "closed",
+    "old_period",
 )
 (
     ACCEPTED,
@@ -32,6 +34,8 @@ REASONS = (
     FUTURE,
     BACKLOG,
     NO_QUOTES,
+    CLOSED,
+    OLD_PERIOD,
 ) = range(len(REASONS))
 
 OUTCOMES = ("open", "upper", "lower", "horizon", "censored")

@@ -34,3 +34,14 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     close = get_close_matches(word.lower(), known, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+
+
+class FeatureError(InputError):
+    """A user's own feature failed, or its code is not at hand."""
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f"{what} needs the extra '{extra}'. Install streamguard again by its path or git URL "
+        f'with that extra, as in: pip install ".[{extra}]"'
+    )

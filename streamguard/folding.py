@@ -18,15 +18,16 @@ def clear_folds(writer: Writer, recorder: Recorder, refold_after: int | None) ->
     """
     spec, ledger = writer.spec, recorder.ledger
     clocks = ledger.clocks()
-    ledger.watermark = boundaries.watermark(spec, clocks, ledger.watermark)
+    ledger.watermark = boundaries.watermark(spec, ledger)
     if ledger.watermark is None:
         return
+    ledger.purge_from = int(writer.calendar.earlier(ledger.watermark, spec.horizon))
     if refold_after is not None:
         ledger.schedule = Schedule()
         for segment in writer.head.segments + writer.written():
             if segment.table == "samples":
                 recorder.schedule(read_segment(writer.root, segment))
-    cleared = list(boundaries.clear(spec, ledger.schedule, ledger.watermark))
+    cleared = list(boundaries.clear(spec, writer.calendar, ledger.schedule, ledger.watermark))
     if refold_after is not None:
         cleared = [(cutoff, rows) for cutoff, rows in cleared if cutoff > refold_after]
     if not cleared:
@@ -40,7 +41,7 @@ def clear_folds(writer: Writer, recorder: Recorder, refold_after: int | None) ->
     folds = {
         "fold": to_arrow(ledger.folds + 1 + positions),
         "cutoff": to_arrow(cutoffs, TIME),
-        "test_start": to_arrow(cutoffs + spec.walk_forward_embargo, TIME),
+        "test_start": to_arrow(writer.calendar.later(cutoffs, spec.walk_forward_embargo), TIME),
         "train_rows": to_arrow(rows),
         "behind": to_text(positions, behind).dictionary_decode(),
     }

@@ -13,10 +13,13 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.columns import concat, from_text, to_arrow, with_columns
-from streamguard.engine.driver import Engine, Span, make_feed
-from streamguard.engine.grouping import by_symbol
+from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.grouping import Span, by_symbol
+from streamguard.engine.layout import FOREVER
 from streamguard.engine.serving import Server
-from streamguard.errors import InputError
+from streamguard.engine.windows import require_code
+from streamguard.errors import FeatureError, InputError
+from streamguard.external import refuse_late
 from streamguard.folding import clear_folds
 from streamguard.intake import recover
 from streamguard.ledger import Ledger, SymbolLedger
@@ -50,11 +53,13 @@ class Guard:
         spec: Spec | None = None,
         *,
         on_features: Callable[[pa.Table], None] | None = None,
+        unattended: bool = False,
     ) -> None:
         """Open the store, or make it with `spec` (else the default one) if there is none.
 
         `on_features` is given each sample's symbol, `t0` and features as soon as a quote or a
-        heartbeat passes its `t0`.
+        heartbeat passes its `t0`. When a custom feature fails, ticks are still stored and their
+        samples wait; `commit` then raises, unless the guard is `unattended`.
         """
         if not isinstance(spec, Spec | None):
             raise InputError(f"spec must be a Spec, such as sg.Spec.load({spec!r})")
@@ -62,12 +67,16 @@ class Guard:
         self.spec = self.writer.spec
         self._closed = False
         self._checkpointed_at = time.monotonic()
-        self._on_features = on_features
+        self._on_features, self._unattended = on_features, True
         with self._closing_on_failure():
+            if not unattended:
+                require_code(self.spec)
             self._return_to_last_commit()
             recover(self)
             self.changed |= self.writer.head.root != str(self.writer.root)  # It has been moved.
+            self.changed |= self.ledger.failure is not None  # The feature may work now.
             self.commit()
+        self._unattended = unattended
         self.start_serving()
 
     def _return_to_last_commit(self) -> None:
@@ -124,21 +133,26 @@ class Guard:
         if self.changed:
             self.drain()
             with self._closing_on_failure():
+                self.recorder.complete()
                 clear_folds(self.writer, self.recorder, self._refold_after)
-                self.writer.commit(self.ledger, self.recorder.engine.open_labels())
+                self.writer.commit(self.ledger, self.recorder.replaced_tables())
                 self._refold_after, self._refolded, self.changed = None, set(), False
                 if time.monotonic() - self._checkpointed_at > _CHECKPOINT_SECONDS:
                     self.recorder.save_checkpoint()
                     self._checkpointed_at = time.monotonic()
+            self._raise_failure("Its ticks are stored, and their samples wait")
         return self.writer.head.commit.snapshot
+
+    def _raise_failure(self, consequence: str) -> None:
+        if self.ledger.failure is not None and not self._unattended:
+            raise FeatureError(f"{self.ledger.failure}. {consequence}")
 
     def close(self, *, keep_empty: bool = True) -> None:
         """Commit, and release the store."""
         if not self._closed:
             with self._closing_on_failure():
                 self.changed |= self.writer.finish_compaction()
-            self.commit()
-            with self._closing_on_failure():
+                self.commit()
                 self.recorder.save_checkpoint()
             self._closed = True
             self.writer.close(undo_creation=not keep_empty)
@@ -158,6 +172,8 @@ class Guard:
         self.commit()
         try:
             yield
+            self.drain()
+            self._raise_failure("Nothing was stored")
         except BaseException:
             if not self._closed:
                 with self._closing_on_failure():
@@ -186,6 +202,10 @@ class Guard:
     def check_folds(self, ticks: pa.Table, refold: bool) -> None:
         """Refuse a new symbol's history behind cleared folds, or arrange to clear them again."""
         last_cutoff, times = self.ledger.last_cutoff, values(ticks, "recv_time")
+        if "value" in ticks.column_names:
+            self.drain()
+            refuse_late(ticks, self.ledger)
+            times = np.where(values(ticks, "kind") == codes.VALUE, FOREVER, times)
         if last_cutoff is None or times.min() >= last_cutoff:
             return
         positions, symbols = from_text(ticks["symbol"])
@@ -230,7 +250,7 @@ class Guard:
     def warm_up(self) -> None:
         """Compile or load the kernels now, so that the first tick does not wait for that."""
         ticks, spans = by_symbol(losses(["a", "b"], 0))
-        Engine(self.spec).run(make_feed(ticks), spans)
+        Engine(Spec()).run(make_feed(ticks), spans)
 
     def abandon(self) -> None:
         """Release the store, and drop what has not been committed."""
@@ -247,7 +267,7 @@ class Guard:
         """Hand `on_features` the samples whose `t0` has been passed since the last call."""
         if self._on_features is not None and self.recorder.server is not None:
             self.drain()
-            fresh = self.recorder.server.collect(self.ledger)
+            fresh = self.recorder.served()
             if fresh is not None:
                 self._on_features(fresh)
 

@@ -12,6 +12,9 @@ class SymbolLedger(Struct, omit_defaults=True):
     clock: int | None = None
     heartbeat: int | None = None
     latest_trade: int | None = None
+    latest_value: int | None = None  # A series of external values is kept under its name.
+    periods: dict[str, int] = {}  # the latest that its values describe, by symbol
+    values: int = 0
     quotes: int = 0
     trades: int = 0
     ignored: dict[str, int] = {}
@@ -21,6 +24,10 @@ class SymbolLedger(Struct, omit_defaults=True):
     skipped_samples: int = 0
     uniqueness: float = 0.0
     gaps: dict[str, int] = {}
+
+    @property
+    def is_series(self) -> bool:
+        return self.values > 0 and self.clock is None
 
     @property
     def reached(self) -> int | None:
@@ -44,6 +51,7 @@ class Schedule(Struct):
     """The rows that each cutoff still to clear adds to the training set, and drops from it."""
 
     next_cutoff: int | None = None
+    clears_at: int | None = None  # the end of that cutoff's embargo
     rows: int = 0
     entering: dict[int, int] = {}
     leaving: dict[int, int] = {}
@@ -67,6 +75,11 @@ class Ledger(Struct):
     last_cutoff: int | None = None
     # Gaps caused by silence, counted by the shortest suggested `max_gap` that would span them.
     silences: dict[str, int] = {}
+    purge_from: int | None = None  # Samples from here on cannot be known at the watermark.
+    values_closed: int | None = None  # Samples up to here have read the external values.
+    waiting: int = 0  # matured samples that still lack a feature
+    waiting_from: int | None = None  # the earliest `known_time` among them
+    failure: str | None = None  # of a custom feature
     journal: int = 0  # the last group of messages that is committed
     rejected: int = 0
     client_id: str | None = None  # of the MQTT session, once the store has been run
@@ -75,7 +88,9 @@ class Ledger(Struct):
 
     @property
     def ticks(self) -> int:
-        return sum(symbol.quotes + symbol.trades for symbol in self.symbols.values())
+        return sum(
+            symbol.quotes + symbol.trades + symbol.values for symbol in self.symbols.values()
+        )
 
     @property
     def ignored(self) -> Counter[str]:
@@ -83,5 +98,7 @@ class Ledger(Struct):
 
     def clocks(self) -> dict[str, int]:
         """Each symbol's clock as the watermark sees it, which counts heartbeats."""
-        reached = {name: symbol.reached for name, symbol in self.symbols.items()}
+        reached = {
+            name: symbol.reached for name, symbol in self.symbols.items() if not symbol.is_series
+        }
         return {name: time for name, time in reached.items() if time is not None}

@@ -8,6 +8,7 @@ MAX_OPEN_LABELS = 4_000_000  # for each symbol
 MAX_WAITING_TRADES = 5_000_000  # for each symbol: trades ahead of its latest quote
 MAX_BOOK_LEVELS = 100_000  # on each side of a book; the furthest are dropped past it
 MAX_STORED_LEVELS = 100
+MAX_WAITING_DELTAS = 10_000  # for each book: the latest of those that come ahead of a snapshot
 MAX_LINE_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_MESSAGE_TICKS = 500_000

@@ -23,6 +23,7 @@ class History:
 
     def __init__(self, spec: Spec, still_live: bool) -> None:
         self._max_gap, self._still_live = spec.label.max_gap, still_live
+        self._spec = spec
         self._clocks: dict[str, int] = {}
         # For each symbol: start, end, and a bit for each kind of tick in it.
         self._stretches: dict[str, list[list[int]]] = defaultdict(list)
@@ -34,7 +35,9 @@ class History:
         releases = []
         for symbol, start, stop in spans:
             rows = stored.slice(start, stop - start)
-            release, self._clocks[symbol] = release_times(rows, self._clocks.get(symbol, NEVER))
+            release, self._clocks[symbol] = release_times(
+                rows, self._clocks.get(symbol, NEVER), self._spec
+            )
             releases.append(release)
             live = (values(rows, "arrival_time") != 0) & (values(rows, "reason") == codes.ACCEPTED)
             if live.any():
@@ -65,7 +68,7 @@ class History:
         for symbol, start, stop in spans:
             own = slice(start, stop)
             covered[own] = self._live_at(symbol, times[own], kinds[own])
-            for kind in (codes.QUOTE, codes.TRADE):
+            for kind in (codes.QUOTE, codes.TRADE, codes.VALUE):
                 alike = kinds[own] == kind
                 covered[own] |= alike & np.isin(times[own], times[own][alike & ~from_file[own]])
         dropped = from_file & covered

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.columns import to_arrow, with_columns
+from streamguard.engine.depth import Assembler
 from streamguard.errors import InputError
 from streamguard.guard import Guard
 from streamguard.ingesting import Ingested, Paths, unseen_files
@@ -143,6 +144,9 @@ def _copy_records(guard: Guard, old: Snapshot, after: int) -> None:
         for rows in read_table(old.root, old.head, table, after):
             guard.writer.stage(table, rows.drop_columns("snapshot"))
     guard.drain()
+    guard.recorder.assembler = Assembler(guard.spec)
+    for saved in read_table(old.root, old.head, "books"):
+        guard.recorder.assembler.restore(saved.drop_columns("snapshot"))
     ledger, old_ledger = guard.ledger, old.head.ledger()
     ledger.sources, ledger.rejected = old_ledger.sources, old_ledger.rejected
     for name, symbol in old_ledger.symbols.items():

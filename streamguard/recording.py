@@ -3,19 +3,31 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
-from streamguard.columns import TIME, from_text, present, to_arrow, to_mask, to_numpy, with_columns
+from streamguard import codes, external
+from streamguard.columns import (
+    TIME,
+    concat,
+    from_text,
+    present,
+    to_arrow,
+    to_mask,
+    to_numpy,
+    with_columns,
+)
+from streamguard.completing import Completer
 from streamguard.engine import boundaries
 from streamguard.engine.books import new_book
 from streamguard.engine.compiling import SOURCES_HASH
-from streamguard.engine.driver import Engine, Span, make_feed
-from streamguard.engine.grouping import by_symbol
+from streamguard.engine.depth import Assembler
+from streamguard.engine.driver import Engine
+from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import NEVER, Book, Feed
 from streamguard.engine.serving import Server
 from streamguard.ledger import SUGGESTED_GAPS, SymbolLedger
 from streamguard.store import checkpoint
 from streamguard.store.history import as_received
 from streamguard.store.segments import read_table
+from streamguard.store.tape import Tape
 from streamguard.store.writer import Writer
 from streamguard.times import Duration
 
@@ -27,16 +39,51 @@ class Recorder:
         """Bring an engine to the state of the store's last commit."""
         self._writer = writer
         self.ledger = writer.head.ledger()
-        self.engine = Engine(writer.spec)
+        self.engine = Engine(writer.spec, calendar=writer.calendar)
         self.server: Server | None = None
-        template = new_book(len(writer.spec.features))
+        template = new_book(len(writer.spec.kernel_features))
         self._saved, books = checkpoint.load(writer.root, writer.head, SOURCES_HASH, template)
         self.engine.books = {symbol: Book(*arrays) for symbol, arrays in books.items()}
         for stored in read_table(writer.root, writer.head, "ticks", self._saved):
             ticks, spans = by_symbol(as_received(stored))
-            self.engine.run(make_feed(ticks), spans)
+            self.engine.run(self.engine.feed(ticks), spans)
         self.engine.on_samples = self._record_samples
         self.engine.on_gaps = self._record_gaps
+        self.assembler = Assembler(writer.spec)
+        for saved in read_table(writer.root, writer.head, "books"):
+            self.assembler.restore(saved.drop_columns("snapshot"))
+        self.completer: Completer | None = None
+        if writer.spec.features.keys() - writer.spec.kernel_features.keys():
+            tape = Tape(writer.root, writer.spec, lambda: writer.head.segments + writer.written())
+            self.completer = Completer(writer.spec, writer.calendar, self.ledger, tape)
+            for waiting in read_table(writer.root, writer.head, "waiting"):
+                self.completer.matured.add(waiting.drop_columns("snapshot"))
+
+    def replaced_tables(self) -> dict[str, list[pa.Table]]:
+        """What each commit saves afresh."""
+        return {
+            "open_labels": [self.engine.open_labels()],
+            "books": self.assembler.saved(),
+            "waiting": self.completer.matured.tables if self.completer else [],
+        }
+
+    def complete(self) -> None:
+        """Store the samples that were waiting for inputs which have now come."""
+        if (completer := self.completer) is not None:
+            for samples in completer.complete(completer.matured):
+                self._store_samples(samples)
+            self.ledger.waiting = sum(map(len, completer.matured.tables))
+            self.ledger.waiting_from = completer.first_known_time()
+
+    def served(self) -> pa.Table | None:
+        """The samples that the live model has not had, once they have all their features."""
+        fresh = self.server.collect(self.ledger) if self.server else None
+        if (completer := self.completer) is None:
+            return fresh
+        if fresh is not None and self.ledger.failure is None:
+            completer.served.add(fresh)
+        done = completer.complete(completer.served)
+        return concat(done).select(["symbol", "t0", *self._writer.spec.features]) if done else None
 
     def save_checkpoint(self) -> None:
         """Call only straight after a commit, when the engine holds just what the store does."""
@@ -47,14 +94,20 @@ class Recorder:
 
     def record(self, ticks: pa.Table, spans: list[Span]) -> None:
         """Take ticks as `by_symbol` gives them."""
-        feed = make_feed(ticks)
+        ticks, spans = self.assembler.assemble(ticks, spans)
+        if len(ticks) == 0:
+            return
+        feed = self.engine.feed(ticks)
         ledgers = [self.ledger.symbols.setdefault(span[0], SymbolLedger()) for span in spans]
         self.engine.run(feed, spans)
         seq = np.arange(len(ticks))
         for ledger, (_, start, stop) in zip(ledgers, spans, strict=True):
             seq[start:stop] += ledger.ticks + 1 - start
-        self._count(feed, spans, ledgers)
         received = to_numpy(ticks["recv_time"])
+        feed = feed._replace(time=self.engine.wall_times(feed, received))
+        if feed.kind.any():
+            external.place(ticks, feed.time, feed.reason, self.ledger)
+        self._count(feed, spans, ledgers)
         moved = feed.time != received
         stored = with_columns(
             ticks,
@@ -64,6 +117,10 @@ class Recorder:
             reason=to_arrow(feed.reason, valid=feed.reason != codes.ACCEPTED),
         )
         self._writer.stage("ticks", stored)
+        if self.completer is not None:
+            self.completer.note_ticks(stored, spans)
+            self.complete()
+            self.completer.forget_ticks(spans)
 
     def _count(self, feed: Feed, spans: list[Span], ledgers: list[SymbolLedger]) -> None:
         only_quotes, any_ignored = not feed.kind.any(), feed.reason.any()
@@ -79,6 +136,7 @@ class Recorder:
             else:
                 is_trade = kinds == codes.TRADE
                 ledger.quotes += int(np.count_nonzero(kinds == codes.QUOTE))
+                ledger.values += int(np.count_nonzero(kinds == codes.VALUE))
                 ledger.trades += int(np.count_nonzero(is_trade))
                 accepted = is_trade & (reasons == codes.ACCEPTED)
                 latest = int(np.where(accepted, feed.time[start:stop], NEVER).max())
@@ -90,6 +148,20 @@ class Recorder:
                         _add(ledger.ignored, reason, int(count))
 
     def _record_samples(self, samples: pa.Table) -> None:
+        if self.server is not None:
+            self.server.note_matured(samples)
+        if self.completer is not None:
+            self.completer.matured.add(samples)
+        else:
+            self._store_samples(samples)
+
+    def _store_samples(self, samples: pa.Table) -> None:
+        if "t1" not in samples.column_names:  # Read back, and all censored.
+            nothing = {
+                "t1": pa.nulls(len(samples), TIME),
+                "uniqueness": pa.nulls(len(samples), "f8"),
+            }
+            samples = with_columns(samples, **nothing)
         positions, symbols = from_text(samples["symbol"])
         totals = zip(
             symbols,
@@ -103,8 +175,6 @@ class Recorder:
             ledger.samples += count
             ledger.censored += int(censored)
             ledger.uniqueness += uniqueness
-        if self.server is not None:
-            self.server.note_matured(samples)
         self.schedule(samples)
         self._writer.stage("samples", samples)
 
@@ -113,7 +183,9 @@ class Recorder:
         if "t1" in samples.column_names:
             usable = present(samples["t1"])
             t0, known_time = (to_numpy(samples[name])[usable] for name in ("t0", "known_time"))
-            boundaries.count_rows(self._writer.spec, self.ledger.schedule, t0, known_time)
+            boundaries.count_rows(
+                self._writer.spec, self._writer.calendar, self.ledger.schedule, t0, known_time
+            )
 
     def _record_gaps(self, gaps: pa.Table) -> None:
         lengths = to_numpy(gaps["end_time"]) - to_numpy(gaps["start_time"])

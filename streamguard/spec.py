@@ -4,14 +4,16 @@ import hashlib
 import os
 import tomllib
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta, field
 
 from streamguard.errors import InputError, suggestion
-from streamguard.limits import MAX_FEATURES, MAX_NAME_LENGTH, MAX_OPEN_LABELS
+from streamguard.limits import MAX_FEATURES, MAX_NAME_LENGTH, MAX_OPEN_LABELS, MAX_STORED_LEVELS
 from streamguard.times import Duration, format_duration
 
 INSTANT_KINDS = ("imbalance", "spread", "microprice_offset")
@@ -25,7 +27,11 @@ WINDOW_KINDS = (
     "tick_count",
     "time_since_gap",
 )
-FEATURE_KINDS = INSTANT_KINDS + WINDOW_KINDS
+DEPTH_KINDS = ("depth_imbalance", "depth_price_offset")
+FEATURE_KINDS = (*INSTANT_KINDS, *WINDOW_KINDS, *DEPTH_KINDS, "custom", "external")
+OTHER_SYMBOL_KINDS = ("imbalance", "spread", "momentum", "volatility", "custom")
+_QUOTE_KINDS = (*INSTANT_KINDS, *DEPTH_KINDS, "microprice_momentum", "order_flow_imbalance")
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 WEIGHT_SCHEMES = ("uniqueness", "attribution", "equal")
 DECAYS = ("none", "linear", "exponential")
 SAMPLE_COLUMNS = {
@@ -97,8 +103,11 @@ class Label(_Table, frozen=True):
     volatility: str | None = None
     floor_bps: Positive = 1.0
     max_gap: Duration = Duration("60s")
+    entry_delay: Duration = Duration("0s")
 
     def __post_init__(self) -> None:
+        if self.entry_delay >= self.horizon > 0:
+            raise InputError("'entry_delay' must be shorter than 'horizon'")
         self._require_positive("horizon", "max_gap")
         for barrier in ("take_profit", "stop_loss"):
             if getattr(self, f"{barrier}_bps") and getattr(self, f"{barrier}_vol"):
@@ -113,14 +122,72 @@ class Label(_Table, frozen=True):
 class Feature(_Table, frozen=True):
     kind: str
     window: Duration | None = None
+    levels: Annotated[int, Meta(ge=1, le=MAX_STORED_LEVELS)] | None = None
+    symbol: str | None = None  # another symbol, read instead of the sample's or beside it
+    series: str | None = None  # of external values; the default is the feature's own name
+    max_age: Duration | None = None
+    code_sha256: str | None = None
 
     def __post_init__(self) -> None:
         self._require_choice("kind", FEATURE_KINDS)
-        self._require_positive("window")
-        if self.kind in WINDOW_KINDS and self.window is None:
-            raise InputError(f"{self.kind} needs a 'window', such as \"30s\"")
-        if self.kind not in WINDOW_KINDS and self.window is not None:
-            raise InputError(f"{self.kind} reads only the standing quote, so it takes no 'window'")
+        self._require_positive("window", "max_age")
+        for key, needed_by, allowed_for in (
+            ("code_sha256", ("custom",), ()),
+            ("window", (*WINDOW_KINDS, "custom"), ()),
+            ("levels", DEPTH_KINDS, ()),
+            ("max_age", ("external",), ()),
+            ("series", (), ("external",)),
+            ("symbol", (), OTHER_SYMBOL_KINDS),
+        ):
+            if getattr(self, key) is None and self.kind in needed_by:
+                raise InputError(f"{self.kind} needs a '{key.replace('code_sha256', 'function')}'")
+            if getattr(self, key) is not None and self.kind not in needed_by + allowed_for:
+                raise InputError(
+                    f"{self.kind} takes no '{key}'; {', '.join(needed_by + allowed_for)} do"
+                )
+
+    @property
+    def in_kernel(self) -> bool:
+        return self.symbol is None and self.kind not in ("custom", "external")
+
+
+class Hours(_Table, frozen=True):
+    calendar: str | None = None
+    timezone: str | None = None
+    open: str | None = None
+    close: str | None = None
+    days: tuple[str, ...] | None = None
+    holidays: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        own = (self.timezone, self.open, self.close)
+        if any((*own, self.days)) if self.calendar else not all(own):
+            raise InputError("set either 'calendar', or 'timezone', 'open' and 'close'")
+        if self.days is not None and not (self.days and set(self.days) <= set(WEEKDAYS)):
+            raise InputError(f"'days' must list some of {', '.join(WEEKDAYS)}")
+        for key, texts, pattern in (
+            ("open", [self.open], "%H:%M"),
+            ("close", [self.close], "%H:%M"),
+            ("holidays", self.holidays, "%Y-%m-%d"),
+        ):
+            for text in filter(None, texts):
+                if not _is_written_as(text, pattern):
+                    example = datetime(2024, 12, 25, 9, 30).strftime(pattern)
+                    raise InputError(f'write {key} like "{example}", not {text!r}')
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (KeyError, ValueError, OSError):
+                raise InputError(
+                    f"unknown time zone {self.timezone!r}. Name one like Europe/London"
+                ) from None
+
+
+def _is_written_as(text: str, pattern: str) -> bool:
+    try:
+        return datetime.strptime(text, pattern).strftime(pattern) == text
+    except ValueError:
+        return False
 
 
 class Weights(_Table, frozen=True):
@@ -158,6 +225,9 @@ class Spec(_Table, frozen=True):
     features: dict[str, Feature] = field(default_factory=dict)
     weights: Weights = Weights()
     walk_forward: WalkForward = WalkForward()
+    hours: Hours | None = None
+    price: str = "mid"
+    book_depth: Annotated[int, Meta(ge=1, le=MAX_STORED_LEVELS)] = 10
     symbols: tuple[str, ...] = ()
     max_lateness: Duration = Duration("1s")
     max_skew: Duration = Duration("2s")
@@ -165,8 +235,21 @@ class Spec(_Table, frozen=True):
 
     def __post_init__(self) -> None:
         self._check_feature_names()
+        self._require_choice("price", ("mid", "trade"))
+        for name, feature in self.features.items():
+            if self.price == "trade" and feature.kind in _QUOTE_KINDS:
+                raise InputError(
+                    f'features.{name}: {feature.kind} needs quotes, but price = "trade"'
+                )
+            if (feature.levels or 0) > self.book_depth:
+                raise InputError(
+                    f"features.{name}: {feature.levels} levels needs book_depth = {feature.levels}"
+                )
         scale = self.label.volatility
-        if scale is not None and getattr(self.features.get(scale), "kind", "") != "volatility":
+        if (
+            scale is not None
+            and getattr(self.kernel_features.get(scale), "kind", "") != "volatility"
+        ):
             raise InputError(f"label.volatility = {scale!r} must name a feature of kind volatility")
         if self.sampling.every and self.horizon // self.sampling.every >= MAX_OPEN_LABELS:
             raise InputError(
@@ -197,7 +280,7 @@ class Spec(_Table, frozen=True):
     def load(cls, path: str | os.PathLike[str]) -> "Spec":
         """Read a TOML file."""
         try:
-            return cls.parse(Path(path).read_text(encoding="utf-8-sig"))
+            return cls.parse(Path(path).read_text(encoding="utf-8-sig"), Path(path).parent)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
@@ -206,19 +289,39 @@ class Spec(_Table, frozen=True):
             raise InputError(f"{path}: {error}") from None
 
     @classmethod
-    def parse(cls, toml: str) -> "Spec":
+    def parse(cls, toml: str, folder: Path = Path()) -> "Spec":
+        """`folder` is where the files of custom features are."""
         try:
-            return cls.from_dict(tomllib.loads(toml))
+            tables = tomllib.loads(toml)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"not valid TOML: {error}") from None
+        # Only here is code imported. A store's spec goes straight to `from_dict`.
+        features = tables.get("features")
+        for name, entry in features.items() if isinstance(features, dict) else ():
+            if isinstance(entry, dict) and "function" in entry:
+                if entry.keys() - {"function", "kind"} or entry.get("kind", "custom") != "custom":
+                    raise InputError(
+                        f"features.{name}: 'function' stands alone; @sg.feature says the rest"
+                    )
+                from streamguard import custom
+
+                tables["features"][name] = custom.load(str(entry["function"]), folder.resolve())
+        return cls.from_dict(tables)
 
     @classmethod
     def from_dict(cls, tables: Mapping[str, Any]) -> "Spec":
-        """Make a spec from nested dictionaries laid out like the TOML file."""
+        """Make a spec from nested dictionaries laid out like the TOML file.
+
+        A function marked with `@sg.feature` may stand for an entry under `features`.
+        """
         _check_keys(tables, cls, "")
         for key, kind in _TABLES.items():
             _check_keys(tables.get(key), kind, f"{key}.")
         if isinstance(features := tables.get("features"), Mapping):
+            features = {
+                k: f.as_table() if hasattr(f, "as_table") else f for k, f in features.items()
+            }
+            tables = {**tables, "features": features}
             # One at a time, because msgspec's messages leave out the key of a dictionary.
             for name, feature in features.items():
                 _check_keys(feature, Feature, f"features.{name}.")
@@ -249,19 +352,32 @@ class Spec(_Table, frozen=True):
         """The longest feature window."""
         return max((int(feature.window or 0) for feature in self.features.values()), default=0)
 
-    def train_start(self, cutoff: int) -> int | None:
-        """The earliest `t0` in the training set at `cutoff`, or None if the window expands."""
-        return None if self.walk_forward.train is None else cutoff - self.walk_forward.train
+    @property
+    def reach(self) -> int:
+        """The furthest back that a feature reads, which an embargo must cover."""
+        return max([self.lookback, *(int(f.max_age or 0) for f in self.features.values())])
+
+    @property
+    def kernel_features(self) -> dict[str, Feature]:
+        return {name: feature for name, feature in self.features.items() if feature.in_kernel}
+
+    @property
+    def other_symbols(self) -> set[str]:
+        return {feature.symbol for feature in self.features.values() if feature.symbol}
+
+    @property
+    def series(self) -> set[str]:
+        return {f.series or name for name, f in self.features.items() if f.kind == "external"}
 
     @property
     def walk_forward_embargo(self) -> int:
         chosen = self.walk_forward.embargo
-        return self.horizon + self.lookback if chosen is None else int(chosen)
+        return self.horizon + self.reach if chosen is None else int(chosen)
 
     @property
     def embargo(self) -> int:
         """The embargo for splits in which training rows follow test rows. It is never shortened."""
-        return max(self.horizon + self.lookback, self.walk_forward_embargo)
+        return max(self.horizon + self.reach, self.walk_forward_embargo)
 
 
 _TABLES: dict[str, type[_Table]] = {
@@ -269,6 +385,7 @@ _TABLES: dict[str, type[_Table]] = {
     "label": Label,
     "weights": Weights,
     "walk_forward": WalkForward,
+    "hours": Hours,
 }
 
 

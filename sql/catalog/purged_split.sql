@@ -7,10 +7,10 @@ WITH marked AS (
         s.t0 >= {{utc: test_start}} AND s.t0 < {{utc: test_end}} AS _is_test
     FROM $stored_samples AS s
     WHERE s.outcome <> 'censored'
-), information AS (
+), tested AS (
     SELECT
-        epoch_ns(min(m.t0)) AS _start,
-        epoch_ns(max(m.t0)) + $horizon AS _end,
+        epoch_ns(min(m.t0)) AS _first,
+        epoch_ns(max(m.t0)) AS _last,
         CASE
             WHEN embargo IS NULL THEN $embargo
             WHEN epoch_ns(embargo::INTERVAL) >= 0 THEN epoch_ns(embargo::INTERVAL)
@@ -18,14 +18,20 @@ WITH marked AS (
         END AS _embargo
     FROM marked AS m
     WHERE _is_test
+), reach AS (
+    SELECT
+        {{earlier: _first; $horizon}} AS _start,
+        {{later: _last; $horizon}} AS _end,
+        {{later: _last; $horizon + _embargo}} AS _embargo_end
+    FROM tested
 )
 SELECT
     m.* EXCLUDE (_is_test),
     CASE
         WHEN _is_test THEN 'test'
-        WHEN epoch_ns(m.t0) <= _end AND epoch_ns(m.t0) + $horizon >= _start THEN 'purged'
-        WHEN epoch_ns(m.t0) > _end AND epoch_ns(m.t0) <= _end + _embargo THEN 'embargoed'
+        WHEN epoch_ns(m.t0) BETWEEN _start AND _end THEN 'purged'
+        WHEN epoch_ns(m.t0) > _end AND epoch_ns(m.t0) <= _embargo_end THEN 'embargoed'
         ELSE 'train'
     END AS role
-FROM marked AS m, information
+FROM marked AS m, reach
 ORDER BY m.t0, m.symbol;

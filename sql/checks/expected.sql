@@ -6,4 +6,6 @@ SELECT
     maturity.first_stretch > entry.last_stretch AS is_censored
 FROM (SELECT t0 FROM sampled WHERE t0 - $lookback > (SELECT min(time) FROM updates)) AS s
 ASOF JOIN updates AS entry ON s.t0 > entry.time
-ASOF JOIN updates AS maturity ON s.t0 + $horizon <= maturity.time;
+ASOF JOIN updates AS maturity ON s.t0 + $horizon <= maturity.time
+-- An intraday label ends by the close, and a longer one starts before it.
+WHERE s.t0 + if($horizon < 86400000000000, $horizon, 1) <= entry.session_close;

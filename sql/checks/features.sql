@@ -23,7 +23,7 @@ WITH windows AS (
     END, 'NaN') AS value
     FROM windows LEFT JOIN variances USING (t0)
 )
-SELECT {{named: $symbol; t0}} || $name || ' is ' || coalesce(stored::VARCHAR, 'null')
+SELECT t0, $name || ' is ' || coalesce(stored::VARCHAR, 'null')
     || ', but the ticks before t0 give ' || coalesce(value::VARCHAR, 'null')
 FROM computed
 WHERE {{differs: stored; value; 1e-9}}

@@ -9,14 +9,22 @@ WITH commits AS (
 ), folds AS (
     SELECT fold, epoch_ns(cutoff) AS cutoff, epoch_ns(test_start) AS test_start, snapshot, train_rows
     FROM $stored_folds
+), windows AS (
+    -- A sample leaves the training window at `_until`.
+    SELECT snapshot, known, greatest(start + $train, _wall) + 0 * $train AS _until
+    FROM {{with_session: (
+        SELECT *, t0 + coalesce($train, 0) AS _end FROM {{trading_column: (
+            SELECT snapshot, epoch_ns(known_time) AS known, epoch_ns(t0) AS t0, epoch_ns(t0) AS start
+            FROM $stored_samples WHERE outcome <> 'censored'
+        ); t0}}
+    ); _end}}
 ), usable AS (
     SELECT
         snapshot,
-        epoch_ns(known_time) + (($fold_every - epoch_ns(known_time) % $fold_every) % $fold_every) AS first_cutoff,
-        (epoch_ns(t0) + $train) - (((epoch_ns(t0) + $train) % $fold_every + $fold_every) % $fold_every) AS last_cutoff,
+        known + (($fold_every - known % $fold_every) % $fold_every) AS first_cutoff,
+        _until - ((_until % $fold_every + $fold_every) % $fold_every) AS last_cutoff,
         count(*) AS samples
-    FROM $stored_samples
-    WHERE outcome <> 'censored'
+    FROM windows
     GROUP BY ALL
 ), pinned AS (
     SELECT p.snapshot, first_cutoff, last_cutoff, sum(samples) AS samples
@@ -32,7 +40,7 @@ WITH commits AS (
 SELECT 'fold ' || fold || ': ' || CASE
     WHEN fold <> row_number() OVER (ORDER BY fold) THEN 'the numbers skip or repeat here'
     WHEN cutoff % $fold_every <> 0 THEN 'its cutoff is not on the schedule'
-    WHEN test_start <> cutoff + $walk_forward_embargo THEN 'its test does not start after the embargo'
+    WHEN test_start <> {{later: cutoff; $walk_forward_embargo}} THEN 'its test does not start after the embargo'
     WHEN NOT coalesce(watermark >= test_start, false) THEN 'it cleared before its embargo was over'
     WHEN train_rows IS DISTINCT FROM samples THEN 'it should have ' || coalesce(samples, 0) || ' rows'
 END AS fault
@@ -41,7 +49,7 @@ QUALIFY fault IS NOT NULL
 UNION ALL
 SELECT DISTINCT 'no fold has the cutoff ' || make_timestamp_ns(first_cutoff)
 FROM usable JOIN commits USING (snapshot)
-WHERE first_cutoff + $walk_forward_embargo <= $watermark
-  AND coalesce(first_cutoff + $walk_forward_embargo > watermark_before, true)
+WHERE {{later: first_cutoff; $walk_forward_embargo}} <= $watermark
+  AND coalesce({{later: first_cutoff; $walk_forward_embargo}} > watermark_before, true)
   AND coalesce(last_cutoff >= first_cutoff, true)
   AND first_cutoff NOT IN (SELECT cutoff FROM folds);

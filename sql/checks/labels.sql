@@ -12,7 +12,8 @@ WITH labels AS (
             if($stop_loss_vol IS NULL, NULL, greatest($stop_loss_vol * $volatility, $floor_bps * 1e-4))
         ) - 1e-12 AS lower_barrier
     FROM claimed AS c
-    JOIN expected AS e ON c.t0 = e.t0 AND NOT e.is_censored
+    JOIN expected ON c.t0 = expected.t0 AND NOT expected.is_censored
+    ASOF JOIN updates AS e ON c.t0 + $entry_delay > e.time
     ASOF LEFT JOIN updates AS exit ON coalesce(c.t1, c.t0) > exit.time
 ), extremes AS (
     -- The highest and lowest mid strictly between the entry and the exit.
@@ -32,8 +33,8 @@ WITH labels AS (
     END AS true_outcome
     FROM labels LEFT JOIN extremes USING (t0)
 )
-SELECT {{named: $symbol; t0}} || CASE
-    WHEN NOT coalesce(t1 > t0 AND t1 <= t0 + $horizon, false) THEN 't1 is not within the horizon'
+SELECT t0, CASE
+    WHEN NOT coalesce(t1 > t0 + $entry_delay AND t1 <= t0 + $horizon, false) THEN 't1 is not within the horizon'
     WHEN high / entry - 1 >= upper_barrier OR 1 - low / entry >= lower_barrier
         THEN 'a barrier was reached before t1'
     WHEN outcome IS DISTINCT FROM true_outcome THEN 'outcome should be ' || true_outcome

@@ -1,5 +1,5 @@
 -- Each quote was accepted or ignored, and given its time, by the rules.
-SELECT {{named: $symbol; received}} || 'the quote with seq ' || seq || CASE
+SELECT received, 'the quote with seq ' || seq || CASE
     WHEN NOT is_accepted THEN ' should have been ignored'
     WHEN stored_reason IS NOT NULL THEN ' is valid, but was ignored'
     ELSE ' was given the wrong time'

@@ -1,23 +1,26 @@
 -- One symbol's quotes, judged afresh from their stored numbers and receive times.
 -- The running counts are sums because a windowed count with FILTER takes quadratic time.
 CREATE OR REPLACE TEMP TABLE judged AS
-WITH ticks AS (
+WITH stored AS (
     SELECT
-        seq, bid, ask, bid_size, ask_size,
-        epoch_ns(time) AS stored_time,
-        reason AS stored_reason,
+        seq, reason AS stored_reason, epoch_ns(time) AS stored_time,
         epoch_ns(coalesce(recv_time, time)) AS received,
-        coalesce(kind, 0) = 0 AS is_quote,
-        coalesce(kind = 2 OR $reasons[reason] = 'backlog', false) AS is_loss,
-        coalesce(
-            is_quote AND bid >= 1e-100 AND bid <= ask AND ask <= 1e100
-            AND coalesce(isnan(bid_size) OR bid_size BETWEEN 0 AND 1e100, true)
-            AND coalesce(isnan(ask_size) OR ask_size BETWEEN 0 AND 1e100, true)
-            AND coalesce($reasons[reason], '') NOT IN ('future', 'backlog'),
-            false
-        ) AS is_valid
+        -- Where trades give the price, each stands for a quote with no spread.
+        coalesce(kind, 0) = $price_kind AS is_quote,
+        coalesce(kind = 2 OR ($reasons[reason] = 'backlog' AND coalesce(kind, 0) <> 3), false) AS is_loss,
+        if($price_kind = 1, price, bid) AS bid, if($price_kind = 1, price, ask) AS ask,
+        if($price_kind = 1, size, bid_size) AS bid_size, ask_size
     FROM $stored_ticks
     WHERE symbol = $symbol
+), ticks AS (
+    SELECT *, coalesce(
+        is_quote AND _is_open_received AND bid >= 1e-100 AND bid <= ask AND ask <= 1e100
+        AND coalesce(isnan(bid_size) OR bid_size BETWEEN 0 AND 1e100, true)
+        AND coalesce(isnan(ask_size) OR ask_size BETWEEN 0 AND 1e100, true)
+        AND coalesce($reasons[stored_reason], '') NOT IN ('future', 'backlog'),
+        false
+    ) AS is_valid
+    FROM {{trading_column: {{trading_column: stored; received}}; stored_time}}
 ), clocked AS (
     SELECT *, max(if(is_valid, received, NULL)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS time
     FROM ticks
@@ -35,10 +38,12 @@ CREATE OR REPLACE TEMP TABLE updates AS
 WITH accepted AS (
     SELECT
         *,
-        coalesce(time - lag(time) OVER by_seq > $max_gap OR losses > lag(losses) OVER by_seq, false)
-            AS follows_gap
-    FROM judged
-    WHERE is_accepted
+        coalesce(
+            time - _closed_before - lag(time - _closed_before) OVER by_seq > $max_gap
+            OR losses > lag(losses) OVER by_seq,
+            false
+        ) AS follows_gap
+    FROM {{with_session: (FROM judged WHERE is_accepted); time}}
     WINDOW by_seq AS (ORDER BY seq)
 ), stretched AS (
     SELECT *, sum(follows_gap::INTEGER) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS stretch
@@ -46,6 +51,7 @@ WITH accepted AS (
 ), standing AS (
     SELECT
         time,
+        min(_close) AS session_close,
         min(stretch) AS first_stretch,
         max(stretch) AS last_stretch,
         unnest(arg_max({bid: bid, ask: ask, bid_size: bid_size, ask_size: ask_size}, seq))
@@ -62,6 +68,9 @@ FROM standing
 WINDOW by_time AS (ORDER BY time);
 
 CREATE OR REPLACE TEMP TABLE claimed AS
-SELECT s.* REPLACE (epoch_ns(s.t0) AS t0, epoch_ns(s.t1) AS t1, epoch_ns(s.known_time) AS known_time)
-FROM $stored_samples AS s
-WHERE s.symbol = $symbol;
+WITH _stored AS (
+    SELECT s.* REPLACE (epoch_ns(s.t0) AS t0, epoch_ns(s.t1) AS t1, epoch_ns(s.known_time) AS known_time)
+    FROM $stored_samples AS s
+    WHERE s.symbol = $symbol
+)
+FROM {{trading_column: {{trading_column: {{trading_column: _stored; t0}}; t1}}; known_time}};

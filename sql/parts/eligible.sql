@@ -2,5 +2,5 @@
 (SELECT r.* FROM $1 AS r
 WHERE $cutoff IS NULL OR (
     r.outcome <> 'censored' AND epoch_ns(r.known_time) <= $cutoff
-    AND coalesce(epoch_ns(r.t0) >= $cutoff - $train, true)
+    AND coalesce(epoch_ns(r.t0) >= $start, true)
 ))

@@ -4,4 +4,4 @@ FROM $stored_samples AS s
 WHERE s.snapshot <= $2
   AND s.outcome <> 'censored'
   AND s.known_time <= $1
-  AND ($train IS NULL OR s.t0 >= {{instant: epoch_ns($1) - $train}})
+  AND ($train IS NULL OR s.t0 >= {{instant: {{earlier: epoch_ns($1); $train}} }})

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from streamguard.cli.options import Json, StorePath
+from streamguard.cli.options import Json, StorePath, load_spec
 from streamguard.errors import InputError
 
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
@@ -83,12 +83,16 @@ def verify(
     ] = False,
     stops: Annotated[str, Option(metavar="N|all", help="Rows at which the replay stops.")] = "1000",
     seed: Annotated[int, Option(min=0, max=2**62, help="Chooses those rows.")] = 0,
+    spec: Annotated[
+        Path | None, Option(help="For --replay: the spec that names your own features' code.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Check a store or a training set for damage and for leaks."""
     from streamguard.cli.output import print_json, verdict_text
     from streamguard.proof.verify import verify
 
+    load_spec(spec)  # This defines its features.
     if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
         raise InputError(f"--stops takes a number or all, not {stops!r}")
     verdict = verify(

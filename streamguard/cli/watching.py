@@ -74,6 +74,8 @@ def _log_news(service: Service, ended: threading.Event) -> None:
                 log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
                 log.warning("set aside %d bad message(s); see the view rejected_messages", rejected)
+            if now["failure"] and now["failure"] != before["failure"]:
+                log.error("%s. Ticks are still stored", now["failure"])
             seen = head
         if last or (
             time.monotonic() - summarised_at > _SUMMARY_SECONDS and not sys.stderr.isatty()

@@ -10,6 +10,7 @@ _FIRST_LENGTH = 16
 # The fields of Book that make up each ring, by the prefix of its two counters.
 _RINGS = {"label": ("labels", "features"), "mark": ("mark_times", "marks"), "trade": ("trades",)}
 _LABEL_COUNTERS = (
+    "label_entry",
     "label_head",
     "label_expiry",
     "label_tail",
@@ -27,6 +28,7 @@ def new_book(feature_count: int) -> Book:
         state=state,
         readings=np.zeros(at.READINGS),
         cursors=np.zeros(feature_count, np.int64),
+        depth=np.zeros((2, feature_count)),
         labels=np.zeros(_FIRST_LENGTH, at.LABEL),
         features=np.zeros((_FIRST_LENGTH, feature_count)),
         upper=np.zeros(2 * _FIRST_LENGTH, at.BARRIER),
@@ -39,7 +41,7 @@ def new_book(feature_count: int) -> Book:
 
 def copy_without_labels(book: Book) -> Book:
     """A book that takes the same samples from here on, and has none yet."""
-    kept = ("state", "readings", "cursors", "mark_times", "marks", "trades")
+    kept = ("state", "readings", "cursors", "depth", "mark_times", "marks", "trades")
     copy = new_book(len(book.cursors))._replace(**{k: getattr(book, k).copy() for k in kept})
     for counter in _LABEL_COUNTERS:
         copy.state[counter] = 0

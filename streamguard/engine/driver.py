@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,14 @@ from streamguard import codes, limits
 from streamguard.columns import TIME, Array, make_table, nan_as_null, to_arrow, to_numpy, to_text
 from streamguard.engine import books, step
 from streamguard.engine import layout as at
+from streamguard.engine.depth import depth_features
+from streamguard.engine.grouping import Span
 from streamguard.engine.layout import BPS, NEVER, Book, Feed, Output
-from streamguard.spec import FEATURE_KINDS, Spec
+from streamguard.hours import Calendar
+from streamguard.spec import DEPTH_KINDS, FEATURE_KINDS, Spec
 from streamguard.ticks import NUMBERS
-from streamguard.times import LONGEST
+from streamguard.times import LONGEST, UNITS
 
-Span = tuple[str, int, int]  # a symbol, its first row and its end
 Sink = Callable[[pa.Table], None]
 
 # Not a power of two, so that the columns of one sample do not compete for one cache set.
@@ -31,26 +34,63 @@ def _discard(table: pa.Table) -> None:
 class Engine:
     """Keeps a book for each symbol, and hands matured samples and ended gaps to its sinks."""
 
-    def __init__(self, spec: Spec, on_samples: Sink = _discard, on_gaps: Sink = _discard) -> None:
-        self.spec = spec
+    def __init__(
+        self,
+        spec: Spec,
+        on_samples: Sink = _discard,
+        on_gaps: Sink = _discard,
+        calendar: Calendar | None = None,
+    ) -> None:
+        """With a calendar, the books run on its trading clock. Tables keep to the wall's."""
+        self.spec, self.calendar = spec, calendar or Calendar()
+        self._sessions = self.calendar.for_kernel()
         self.books: dict[str, Book] = {}
         self.on_samples = on_samples
         self.on_gaps = on_gaps
         self._rules = _rules(spec)
+        self._names, slots = list(spec.kernel_features), count()
         self._features = np.array(
-            [(FEATURE_KINDS.index(f.kind), f.window or 0) for f in spec.features.values()],
+            [
+                (
+                    FEATURE_KINDS.index(f.kind),
+                    f.window or 0,
+                    next(slots) if f.kind in DEPTH_KINDS else 0,
+                )
+                for f in spec.kernel_features.values()
+            ],
             at.FEATURE,
         )
         self._output = self._new_output(_OUTPUT_ROWS)
         one = to_arrow(np.ones(1))
-        self._probe = make_feed(
-            make_table({"recv_time": one.cast("int64"), "bid": one, "ask": one})
-        )
+        kind = to_arrow(np.array([codes.TRADE if spec.price == "trade" else codes.QUOTE], np.int8))
+        prices = dict.fromkeys(("bid", "ask", "price"), one)
+        self._probe = self.feed(make_table({"recv_time": one.cast("int64"), "kind": kind} | prices))
+        self._probe.reason[0] = codes.ACCEPTED
         self._probe_output = self._new_output(1)
         self._probe_rules = self._rules.copy()
         self._probe_rules["horizon"] = 2 * LONGEST  # so that no sample leaves the copy
         # The symbol of each kernel call since the last flush, and the output counts after it.
         self._calls: list[tuple[str, int, int]] = []
+
+    def feed(self, ticks: pa.Table) -> Feed:
+        """The kernel's view of ticks, under this engine's spec and hours."""
+        feed = make_feed(ticks)._replace(
+            depth=depth_features(ticks, self.spec), sessions=self._sessions
+        )
+        if self.calendar.sessions is not None:
+            in_market = (feed.kind == codes.QUOTE) | (feed.kind == codes.TRADE)
+            feed.reason[
+                in_market & (feed.reason != codes.FUTURE) & self.calendar.is_closed(feed.time)
+            ] = codes.CLOSED
+            feed.time[:] = self.calendar.to_trading(feed.time)
+        return feed
+
+    def wall_times(self, feed: Feed, received: Array) -> Array:
+        """The `time` of each tick that has been taken."""
+        if self.calendar.sessions is None:
+            return feed.time
+        moved = feed.time != self.calendar.to_trading(received)
+        return np.where(moved, self.calendar.to_wall(feed.time), received)
 
     def run(self, feed: Feed, spans: Iterable[Span]) -> None:
         """Take the ticks, and fill in their `time` and `reason`."""
@@ -81,11 +121,13 @@ class Engine:
         output = self._output
         symbols, sample_ends, gap_ends = zip(*calls, strict=True)
         if sample_ends[-1]:
-            count = sample_ends[-1]
-            integers, floats = output.integers[:, :count].copy(), output.floats[:, :count].copy()
+            rows = sample_ends[-1]
+            integers, floats = output.integers[:, :rows].copy(), output.floats[:, :rows].copy()
             self.on_samples(self._samples(_symbol_column(symbols, sample_ends), integers, floats))
         if gap_ends[-1]:
-            self.on_gaps(_gaps(_symbol_column(symbols, gap_ends), output.gaps[: gap_ends[-1]]))
+            self.on_gaps(
+                _gaps(_symbol_column(symbols, gap_ends), output.gaps[: gap_ends[-1]], self.calendar)
+            )
         output.written[:] = 0
 
     def peek(self, symbol: str, time: int) -> tuple[Array, Array]:
@@ -98,18 +140,18 @@ class Engine:
         if clock is None or time <= clock:
             return np.empty(0, np.int64), np.empty((0, len(self._features)))
         book = books.copy_without_labels(self.books[symbol])
-        self._probe.time[0] = time
+        self._probe.time[0] = self.calendar.to_trading(time)
         self._probe_output.written[:] = 0
         arguments = (self._probe, self._probe_output, 0, 1)
         while step.run(self._probe_rules, self._features, book, *arguments) == 0:
             book = books.with_room(book)
         taken = book.state[0]["label_tail"]
-        return book.labels["t0"][:taken], book.features[:taken]
+        return self.calendar.to_wall(book.labels["t0"][:taken]), book.features[:taken]
 
     def clock(self, symbol: str) -> int | None:
         book = self.books.get(symbol)
         clock = NEVER if book is None else int(book.state[0]["clock"])
-        return None if clock == NEVER else clock
+        return None if clock == NEVER else int(self.calendar.to_wall(clock))
 
     def open_labels(self) -> pa.Table:
         """The samples that have been taken and have not matured."""
@@ -124,8 +166,8 @@ class Engine:
         return make_table(
             {
                 "symbol": _symbol_column(self.books, np.cumsum([len(part) for part in t0])[1:]),
-                "t0": to_arrow(starts, TIME),
-                "matures_after": to_arrow(starts + self.spec.horizon, TIME),
+                "t0": to_arrow(self.calendar.to_wall(starts), TIME),
+                "matures_after": to_arrow(self.calendar.to_wall(starts + self.spec.horizon), TIME),
                 "censored": to_arrow(np.concatenate(censored)),
             }
             | self.feature_columns(values.T)
@@ -140,16 +182,16 @@ class Engine:
         )
 
     def feature_columns(self, values: Array) -> dict[str, pa.Array]:
-        return dict(zip(self.spec.features, map(nan_as_null, values), strict=True))
+        return dict(zip(self._names, map(nan_as_null, values), strict=True))
 
     def _samples(self, symbols: pa.Array, integers: Array, floats: Array) -> pa.Table:
         known = integers[at.OUTCOME] != codes.CENSORED
         return make_table(
             {
                 "symbol": symbols,
-                "t0": to_arrow(integers[at.T0], TIME),
-                "t1": to_arrow(integers[at.T1], TIME, known),
-                "known_time": to_arrow(integers[at.KNOWN_TIME], TIME),
+                "t0": to_arrow(self.calendar.to_wall(integers[at.T0]), TIME),
+                "t1": to_arrow(self.calendar.to_wall(integers[at.T1]), TIME, known),
+                "known_time": to_arrow(self.calendar.to_wall(integers[at.KNOWN_TIME]), TIME),
                 "outcome": to_text(integers[at.OUTCOME], codes.OUTCOMES),
                 "ret": to_arrow(floats[at.RET], valid=known),
                 "label": to_arrow(integers[at.LABEL_SIGN].astype(np.int8), valid=known),
@@ -163,7 +205,7 @@ class Engine:
 
 
 def make_feed(ticks: pa.Table) -> Feed:
-    """The kernel's view of a table in the layout of `streamguard.ticks`."""
+    """The kernel's view of ticks, for a spec with no trading hours and no depth features."""
     names = set(ticks.column_names)
 
     def column(name: str, dtype: str, absent: float) -> Array:
@@ -180,6 +222,8 @@ def make_feed(ticks: pa.Table) -> Feed:
         reason=column("reason", "i1", codes.ACCEPTED).copy(),
         side=column("side", "i1", 0),
         lost=column("lost", "i8", 0),
+        depth=np.empty((0, len(ticks))),
+        sessions=Calendar().for_kernel(),
         **{name: column(name, "f8", math.nan) for name in NUMBERS},
     )
 
@@ -198,6 +242,10 @@ def _rules(spec: Spec) -> Array:
         "ticks": spec.sampling.ticks or 0,
         "cusum_ratio": math.exp(min(cusum_bps * BPS, 100) - at.SLACK) if cusum_bps else 0,
         "horizon": label.horizon,
+        "entry_delay": label.entry_delay,
+        "price_from_trades": spec.price == "trade",
+        # An intraday label must end by the close. A longer one need only start before it.
+        "close_margin": label.horizon if label.horizon < UNITS["d"] else 1,
         "max_gap": label.max_gap,
         "max_lateness": spec.max_lateness,
         "lookback": spec.lookback,
@@ -206,7 +254,7 @@ def _rules(spec: Spec) -> Array:
         "take_profit_vol": label.take_profit_vol or 0,
         "stop_loss_vol": label.stop_loss_vol or 0,
         "floor": label.floor_bps * BPS,
-        "volatility_feature": list(spec.features).index(label.volatility or "")
+        "volatility_feature": list(spec.kernel_features).index(label.volatility or "")
         if label.volatility
         else 0,
         "max_open": limits.MAX_OPEN_LABELS,
@@ -222,12 +270,12 @@ def _symbol_column(symbols: Iterable[str], ends: Iterable[int]) -> pa.Array:
     return to_text(np.repeat(runs, np.diff([0, *ends])), list(positions))
 
 
-def _gaps(symbols: pa.Array, gaps: Array) -> pa.Table:
+def _gaps(symbols: pa.Array, gaps: Array, calendar: Calendar) -> pa.Table:
     return make_table(
         {
             "symbol": symbols,
-            "start_time": to_arrow(gaps["start"].copy(), TIME),
-            "end_time": to_arrow(gaps["end"].copy(), TIME),
+            "start_time": to_arrow(calendar.to_wall(gaps["start"].copy()), TIME),
+            "end_time": to_arrow(calendar.to_wall(gaps["end"].copy()), TIME),
             "cause": to_text(gaps["cause"], codes.GAP_CAUSES),
             "lost": to_arrow(gaps["lost"].copy()),
         }

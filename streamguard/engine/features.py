@@ -26,6 +26,7 @@ MICROPRICE_MOMENTUM = FEATURE_KINDS.index("microprice_momentum")
 ORDER_FLOW_IMBALANCE = FEATURE_KINDS.index("order_flow_imbalance")
 TRADE_FLOW = FEATURE_KINDS.index("trade_flow")
 VWAP_OFFSET = FEATURE_KINDS.index("vwap_offset")
+TIME_SINCE_GAP = FEATURE_KINDS.index("time_since_gap")
 TICK_COUNT = FEATURE_KINDS.index("tick_count")
 
 
@@ -161,5 +162,7 @@ def compute(features: Array, book: Book, t0: int, values: Array) -> None:
             slot = _first_mark(book, position, t0 - window)
             then = book.marks[slot] if slot >= 0 else now
             values[position] = _over_window(kind, state, now, then)
-        else:
+        elif kind == TIME_SINCE_GAP:
             values[position] = min(t0 - state.gap_end, window) / SECOND
+        else:
+            values[position] = book.depth[1, features[position].slot]

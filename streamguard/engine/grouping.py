@@ -6,6 +6,8 @@ import pyarrow as pa
 from streamguard.columns import Array, from_text, to_arrow
 from streamguard.engine.compiling import kernel
 
+Span = tuple[str, int, int]  # a symbol, its first row and its end
+
 
 @kernel
 def _counting_sort(codes: Array, ends: Array, order: Array) -> None:
@@ -19,7 +21,7 @@ def _counting_sort(codes: Array, ends: Array, order: Array) -> None:
         ends[codes[row]] += 1
 
 
-def by_symbol(ticks: pa.Table) -> tuple[pa.Table, list[tuple[str, int, int]]]:
+def by_symbol(ticks: pa.Table) -> tuple[pa.Table, list[Span]]:
     """The ticks sorted stably by symbol, and each symbol with its first row and its end."""
     ticks = ticks.combine_chunks()
     codes, symbols = from_text(ticks["symbol"])

@@ -58,7 +58,14 @@ def _watch(book: Book, barriers: Array, size: int, key: float, number: int) -> i
 
 @part
 def open_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> None:
-    """Open a label at the standing price. A barrier of 0 is no barrier."""
+    """Open a label at the standing price."""
+    start_label(book, t0, take_profit, stop_loss)
+    enter(book, 0, t0)
+
+
+@part
+def start_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> None:
+    """Start a label whose position `enter` opens. A barrier of 0 is no barrier."""
     state = book.state[0]
     _integrate(state, t0)
     state.concurrency += 1
@@ -68,17 +75,30 @@ def open_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> Non
     label.t0 = t0
     label.outcome = OPEN
     label.concurrency = state.concurrency
-    label.entry = book.readings[MID]
+    label.take_profit, label.stop_loss = take_profit, stop_loss
     label.alone = state.alone
     label.share, label.share_error = state.share, state.share_error
     label.attribution, label.attribution_error = state.attribution, state.attribution_error
-    if take_profit > 0:
-        price = label.entry * (1 + (take_profit - SLACK))
-        state.upper_size = _watch(book, book.upper, state.upper_size, price, number)
-    if stop_loss > 0:
-        # Negated, so that the highest of the lower barriers is on top.
-        price = label.entry * (1 - (stop_loss - SLACK))
-        state.lower_size = _watch(book, book.lower, state.lower_size, -price, number)
+
+
+@part
+def enter(book: Book, delay: int, time: int) -> None:
+    """Open the positions that are due by `time`, at the standing price."""
+    state = book.state[0]
+    while state.label_entry < state.label_tail:
+        number = state.label_entry
+        label = numbered(book, number)
+        if label.t0 + delay > time:
+            break
+        state.label_entry += 1
+        label.entry = book.readings[MID]
+        if label.take_profit > 0:
+            price = label.entry * (1 + (label.take_profit - SLACK))
+            state.upper_size = _watch(book, book.upper, state.upper_size, price, number)
+        if label.stop_loss > 0:
+            # Negated, so that the highest of the lower barriers is on top.
+            price = label.entry * (1 - (label.stop_loss - SLACK))
+            state.lower_size = _watch(book, book.lower, state.lower_size, -price, number)
 
 
 @part
@@ -131,7 +151,7 @@ def expire(book: Book, horizon: int, time: int) -> None:
 @part
 def censor(state: Record) -> None:
     """A gap censors every label that has not matured, closed or not."""
-    state.censored_before = state.label_expiry = state.label_tail
+    state.censored_before = state.label_entry = state.label_expiry = state.label_tail
     state.concurrency = state.upper_size = state.lower_size = 0
 
 

@@ -26,14 +26,15 @@ def _record(integers: str, floats: str) -> np.dtype[Any]:
 
 # The spec as numbers. Zero switches a sampler, a barrier or a multiple off.
 RULES = _record(
-    "every ticks horizon max_gap max_lateness lookback volatility_feature max_open max_waiting",
+    """every ticks horizon entry_delay max_gap max_lateness lookback volatility_feature max_open
+    max_waiting price_from_trades close_margin""",
     "cusum_ratio take_profit stop_loss take_profit_vol stop_loss_vol floor",
 )
-FEATURE = _record("kind window", "")
+FEATURE = _record("kind window slot", "")  # `slot` is a depth feature's row in Feed.depth
 
 STATE = _record(
-    """clock first_time pending gap_cause lost gap_end next_t0 updates skipped
-    label_head label_expiry label_tail censored_before concurrency integrated_to alone
+    """clock first_time pending gap_cause lost gap_end next_t0 updates skipped session
+    label_entry label_head label_expiry label_tail censored_before concurrency integrated_to alone
     upper_size lower_size mark_head mark_tail next_mark trade_head trade_tail""",
     """pending_bid pending_ask pending_bid_size pending_ask_size bid ask bid_size ask_size
     low high share share_error attribution attribution_error""",
@@ -41,7 +42,8 @@ STATE = _record(
 # While a label is open, its last five fields hold the integrals' readings at t0. Once it has
 # closed, `alone`, `share` and `attribution` hold their growth over [t0, t1).
 LABEL = _record(
-    "t0 t1 outcome concurrency alone", "entry ret share share_error attribution attribution_error"
+    "t0 t1 outcome concurrency alone",
+    "entry take_profit stop_loss ret share share_error attribution attribution_error",
 )
 BARRIER = _record("label", "key")
 WAITING_TRADE = _record("time side", "price size")
@@ -64,6 +66,7 @@ class Book(NamedTuple):
     state: Array  # one STATE
     readings: Array  # as they stand after the latest update and trade
     cursors: Array  # for each feature, the mark that its window last began at
+    depth: Array  # [pending or standing, slot]: the depth features of those two quotes
     labels: Array  # ring of LABEL
     features: Array  # the same ring: a row of features for each label
     upper: Array  # heap of BARRIER
@@ -87,6 +90,8 @@ class Feed(NamedTuple):
     size: Array
     side: Array
     lost: Array
+    depth: Array  # [slot, row]
+    sessions: Array  # [session, close or closed time before it]
 
 
 class Output(NamedTuple):

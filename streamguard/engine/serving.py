@@ -17,7 +17,7 @@ from streamguard.columns import (
     to_text,
 )
 from streamguard.engine.driver import Engine
-from streamguard.engine.layout import NEVER
+from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.ledger import Ledger
 
 
@@ -34,7 +34,7 @@ class Server:
         served = np.array([self._served.get(symbol, NEVER) for symbol in symbols])
         fresh = to_numpy(samples["t0"]) > served[positions]
         if fresh.any():
-            columns = ["symbol", "t0", *self._engine.spec.features]
+            columns = ["symbol", "t0", *self._engine.spec.kernel_features]
             self._matured.append(samples.select(columns).filter(to_arrow(fresh)))
 
     def collect(self, ledger: Ledger) -> pa.Table | None:
@@ -70,8 +70,8 @@ class Server:
         )
         self._taken[symbol] = int(state["label_tail"])
         slots = numbers & (len(book.labels) - 1)
-        t0, features = book.labels["t0"][slots], book.features[slots]
-        if reached > state["clock"]:
+        t0, features = self._engine.calendar.to_wall(book.labels["t0"][slots]), book.features[slots]
+        if reached > (self._engine.clock(symbol) or FOREVER):
             promised_t0, promised = self._engine.peek(symbol, reached)
             return np.concatenate([t0, promised_t0]), np.concatenate([features, promised])
         return t0, features

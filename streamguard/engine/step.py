@@ -69,8 +69,10 @@ def _triggers(rules: Record, state: Record, mid: float) -> bool:
 
 
 @part
-def _apply_pending(rules: Record, book: Book) -> None:
+def _apply_pending(rules: Record, book: Book, slots: int) -> None:
     state = book.state[0]
+    for slot in range(slots):
+        book.depth[1, slot] = book.depth[0, slot]
     mid = (state.pending_bid + state.pending_ask) / 2
     log_return = 0.0
     if mid != book.readings[MID] and state.clock != state.first_time:
@@ -104,12 +106,14 @@ def _sample(rules: Record, features: Array, book: Book, t0: int) -> bool:
         take_profit = max(rules.take_profit_vol * values[rules.volatility_feature], rules.floor)
     if rules.stop_loss_vol > 0:
         stop_loss = max(rules.stop_loss_vol * values[rules.volatility_feature], rules.floor)
-    labels.open_label(book, t0, take_profit, stop_loss)
+    labels.start_label(book, t0, take_profit, stop_loss)
     return True
 
 
 @part
-def _advance(rules: Record, features: Array, book: Book, output: Output, time: int) -> bool:
+def _advance(
+    rules: Record, features: Array, book: Book, feed: Feed, output: Output, time: int
+) -> bool:
     """Settle everything between the clock and a valid quote at `time`."""
     state = book.state[0]
     if state.pending and time > state.clock:
@@ -118,9 +122,11 @@ def _advance(rules: Record, features: Array, book: Book, output: Output, time: i
             return False
         if not feature_math.mark(rules, features, book, state.clock):
             return False
-        _apply_pending(rules, book)
-    last_t0 = min(time, state.clock + rules.max_gap)
-    if state.gap_cause == codes.NO_GAP and last_t0 < time:
+        _apply_pending(rules, book, len(feed.depth))
+    close, session = feed.sessions[state.session, 0], _session_at(feed, state.session, time)
+    last_t0 = min(time, state.clock + rules.max_gap, close - rules.close_margin)
+    closed_time = feed.sessions[session, 1] - feed.sessions[state.session, 1]
+    if state.gap_cause == codes.NO_GAP and time - state.clock - closed_time > rules.max_gap:
         state.gap_cause = codes.SILENCE
     while True:
         sampling = state.next_t0 <= last_t0
@@ -129,6 +135,7 @@ def _advance(rules: Record, features: Array, book: Book, output: Output, time: i
             labels.censor(state)
         if not _take_trades(rules, features, book, until):
             return False
+        labels.enter(book, rules.entry_delay, until)
         labels.expire(book, rules.horizon, until)
         if not labels.mature(book, output, rules.horizon, until, time + 1):
             return False
@@ -137,11 +144,23 @@ def _advance(rules: Record, features: Array, book: Book, output: Output, time: i
         if not _sample(rules, features, book, until):
             return False
         state.next_t0 = until + rules.every if rules.every > 0 else FOREVER
-    return state.gap_cause == codes.NO_GAP or _end_gap(rules, state, output, time)
+    if state.gap_cause != codes.NO_GAP and not _end_gap(state, output, time):
+        return False
+    if state.next_t0 <= time:  # Sampling has paused, for a gap or for the close.
+        state.next_t0 = next_multiple(time, rules.every) if rules.every > 0 else FOREVER
+    state.session = session
+    return True
 
 
 @part
-def _end_gap(rules: Record, state: Record, output: Output, time: int) -> bool:
+def _session_at(feed: Feed, session: int, time: int) -> int:
+    while time >= feed.sessions[session, 0]:
+        session += 1
+    return session
+
+
+@part
+def _end_gap(state: Record, output: Output, time: int) -> bool:
     if output.written[GAPS_WRITTEN] == len(output.gaps):
         return False
     gap = output.gaps[output.written[GAPS_WRITTEN]]
@@ -149,8 +168,6 @@ def _end_gap(rules: Record, state: Record, output: Output, time: int) -> bool:
     gap.start, gap.end = state.clock, time
     gap.cause, gap.lost = state.gap_cause, state.lost
     state.gap_cause, state.lost, state.gap_end = codes.NO_GAP, 0, time
-    if state.next_t0 <= time:
-        state.next_t0 = next_multiple(time, rules.every)
     return True
 
 
@@ -170,7 +187,16 @@ def _quote(
     rules: Record, features: Array, book: Book, feed: Feed, output: Output, row: int
 ) -> bool:
     state = book.state[0]
-    fault = quote_fault(feed.bid[row], feed.ask[row], feed.bid_size[row], feed.ask_size[row])
+    if rules.price_from_trades:
+        bid, ask, bid_size, ask_size = feed.price[row], feed.price[row], math.nan, math.nan
+    else:
+        bid, ask, bid_size, ask_size = (
+            feed.bid[row],
+            feed.ask[row],
+            feed.bid_size[row],
+            feed.ask_size[row],
+        )
+    fault = quote_fault(bid, ask, bid_size, ask_size)
     if fault != codes.ACCEPTED:
         feed.reason[row] = fault
         return True
@@ -183,24 +209,24 @@ def _quote(
         time = feed.time[row] = state.clock
     if state.clock == NEVER:
         _begin(rules, state, time)
+        state.session = _session_at(feed, 0, time)
     elif time > state.clock or state.gap_cause != codes.NO_GAP:  # noqa: SIM102
-        if not _advance(rules, features, book, output, time):
+        if not _advance(rules, features, book, feed, output, time):
             return False
     state.clock = time
     state.pending = True
-    state.pending_bid, state.pending_ask = feed.bid[row], feed.ask[row]
-    state.pending_bid_size, state.pending_ask_size = feed.bid_size[row], feed.ask_size[row]
+    state.pending_bid, state.pending_ask = bid, ask
+    state.pending_bid_size, state.pending_ask_size = bid_size, ask_size
+    for slot in range(len(feed.depth)):
+        book.depth[0, slot] = feed.depth[slot, row]
     return True
 
 
 @part
 def _trade(rules: Record, book: Book, feed: Feed, row: int) -> bool:
     state = book.state[0]
-    fault = trade_fault(feed.price[row], feed.size[row])
-    if fault == codes.ACCEPTED and state.trade_tail - state.trade_head >= rules.max_waiting:
-        fault = codes.NO_QUOTES
-    if fault != codes.ACCEPTED:
-        feed.reason[row] = fault
+    if state.trade_tail - state.trade_head >= rules.max_waiting and not rules.price_from_trades:
+        feed.reason[row] = codes.NO_QUOTES
         return True
     feed.time[row] = max(feed.time[row], state.clock)
     return _queue_trade(book, feed.time[row], feed.price[row], feed.size[row], feed.side[row])
@@ -214,19 +240,21 @@ def _compile(sources_hash: str) -> Callable[..., int]:
         _ = sources_hash
         rules = spec[0]
         state = book.state[0]
+        gives_price = codes.TRADE if rules.price_from_trades else codes.QUOTE
         for row in range(start, stop):
-            if feed.reason[row] != codes.ACCEPTED:
-                if feed.reason[row] == codes.BACKLOG:
-                    state.gap_cause = codes.LOST_TICKS
-            elif feed.kind[row] == codes.QUOTE:
-                if not _quote(rules, features, book, feed, output, row):
-                    return row
-            elif feed.kind[row] == codes.TRADE:
-                if not _trade(rules, book, feed, row):
-                    return row
-            else:
+            kind = feed.kind[row]
+            if kind == codes.LOSS or (feed.reason[row] == codes.BACKLOG and kind != codes.VALUE):
                 state.gap_cause = codes.LOST_TICKS
                 state.lost += feed.lost[row]
+                continue
+            if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:
+                feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
+            if kind == gives_price and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
+                if not _quote(rules, features, book, feed, output, row):
+                    return row
+            if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
+                if not _trade(rules, book, feed, row):
+                    return row
         return stop
 
     return kernel(run)

@@ -57,7 +57,9 @@ def _take_over(guard: Guard, old_root: Path, stopping: threading.Event) -> bool:
         catch_up(guard, old_root)
         if stopping.wait(_POLL_SECONDS):
             return False
-    with Guard(old_root) as old:  # Opening it commits whatever its journal still holds.
+    with Guard(
+        old_root, unattended=True
+    ) as old:  # Opening it commits whatever its journal still holds.
         old.ledger.successor, old.changed = str(guard.writer.root), True
         old.commit()
         catch_up(guard, old_root)

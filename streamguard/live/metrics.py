@@ -32,6 +32,8 @@ def problems(service: Service) -> list[str]:
     found = [] if service.ready.is_set() else [f"not connected to {service.settings.broker}"]
     if lag_seconds(service) > _STALLED_SECONDS + 5 * service.settings.commit_seconds:
         found.append(f"nothing has been committed for {lag_seconds(service):.0f} s")
+    if service.pipeline is not None and (failure := service.guard.ledger.failure):
+        found.append(failure)
     return found + [
         f"{t.name} has failed {t.failures} times" for t in service.triggers if t.failures
     ]

@@ -175,8 +175,5 @@ class Pipeline:
         ledger, committed = guard.ledger, guard.writer.head.ledger()
         if (ledger.ticks, ledger.rejected) != (committed.ticks, committed.rejected):
             return True
-        watermark = boundaries.watermark(guard.spec, ledger.clocks(), ledger.watermark)
-        next_cutoff = ledger.schedule.next_cutoff
-        return watermark is not None and (
-            next_cutoff is None or watermark >= next_cutoff + guard.spec.walk_forward_embargo
-        )
+        watermark, clears_at = boundaries.watermark(guard.spec, ledger), ledger.schedule.clears_at
+        return watermark is not None and (clears_at is None or watermark >= clears_at)

@@ -16,6 +16,7 @@ import msgspec
 import paho.mqtt.client as mqtt
 import pyarrow as pa
 
+from streamguard.engine.windows import require_code
 from streamguard.errors import InputError, StreamguardError
 from streamguard.guard import Guard
 from streamguard.intake import Intake
@@ -94,7 +95,8 @@ class Service:
     def run(self) -> None:
         settings = self.settings
         serve = self._serve if settings.features_topic else None
-        with Guard(settings.store, settings.spec, on_features=serve) as self.guard:
+        with Guard(settings.store, settings.spec, on_features=serve, unattended=True) as self.guard:
+            require_code(self.guard.spec)
             self.guard.warm_up()
             client_id = claim_session(self.guard, settings.client_id, self._stopping)
             if client_id is not None:

@@ -9,45 +9,102 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import TIME, Array, concat, make_table, nan_as_null, to_arrow, to_text
-from streamguard.engine.driver import Engine, make_feed
+from streamguard.columns import (
+    TIME,
+    Array,
+    concat,
+    from_text,
+    make_table,
+    nan_as_null,
+    to_arrow,
+    to_numpy,
+    to_text,
+    with_columns,
+)
+from streamguard.completing import with_window_features
+from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.engine.windows import WindowFeatures, require_code
 from streamguard.proof.rules import Checker
 from streamguard.store.history import as_received, release_times
 from streamguard.store.segments import read_table
+from streamguard.store.snapshot import Snapshot
 from streamguard.store.sql import literal
+from streamguard.store.tape import Tape
 from streamguard.ticks import values
 
 # Another machine's logarithm may differ in the last bit.
 _TOLERANCE = 1e-9
+Seen = list[tuple[str, int, Array]]  # the symbol, t0 and features at each stop
 
 
 def replay_faults(checker: Checker, stops: int | None, seed: int, scratch: Path) -> Iterator[str]:
     """Replay up to the cutoff, stopping at `stops` rows (None for all) to ask for features."""
     connection, pinned = checker.connection, checker.snapshot
-    chosen = checker.query("stops", {"seed": literal(seed), "stops": literal(stops)})
+    finished = f"coalesce(epoch_ns(known_time) < {checker.values['waiting_from']}, true)"
+    checked = {"checked": f"(FROM {checker.values['checked']} WHERE {finished})"}
+    chosen = checker.query("stops", checked | {"seed": literal(seed), "stops": literal(stops)})
     connection.execute(f"CREATE TEMP TABLE stops AS {chosen}")
     times = connection.execute("SELECT symbol, list(DISTINCT epoch_ns(t0)) FROM stops GROUP BY 1")
-    numbers = count()
-    engine = Engine(pinned.spec, lambda rows: pq.write_table(rows, scratch / f"{next(numbers)}.pq"))
+    stop_times = {symbol: sorted(t0) for symbol, t0 in times.fetchall()}
+    numbers, windows = count(), _WindowReplay(pinned, stop_times)
+    engine = Engine(
+        pinned.spec,
+        lambda rows: pq.write_table(windows.complete(rows), scratch / f"{next(numbers)}.pq"),
+        calendar=pinned.calendar,
+    )
     cutoff = FOREVER if checker.cutoff is None else checker.cutoff
-    replay = _Replay(engine, {symbol: sorted(t0)[::-1] for symbol, t0 in times.fetchall()}, cutoff)
+    replay = _Replay(engine, {symbol: t0[::-1] for symbol, t0 in stop_times.items()}, cutoff)
     for stored in read_table(pinned.root, pinned.head, "ticks", until=pinned.commit.snapshot):
         replay.feed(stored)
 
     replayed = f"(FROM {checker.values['stored_samples']} LIMIT 0)"
     if next(numbers):
         replayed = f"read_parquet({literal(glob.escape(str(scratch)) + '/*.pq')})"
-    yield from checker.differences(replayed, "a replay", _TOLERANCE)
-    connection.register("seen_at_stops", replay.seen())
-    yield from checker.differences(
-        "(SELECT *, NULL::VARCHAR AS outcome, t0 AS known_time FROM seen_at_stops)",
-        "a replay that stopped at t0",
-        _TOLERANCE,
-        only=list(pinned.spec.features),
-        values={"checked": "stops", "cutoff": literal(None)},
-    )
+    yield from checker.differences(replayed, "a replay", _TOLERANCE, values=checked)
+    for seen, names in ((replay.seen, pinned.spec.kernel_features), (windows.seen, windows.names)):
+        if names:
+            connection.register("seen_at_stops", _as_table(seen, list(names)))
+            yield from checker.differences(
+                "(SELECT *, NULL::VARCHAR AS outcome, t0 AS known_time FROM seen_at_stops)",
+                "a replay that stopped at t0",
+                _TOLERANCE,
+                only=list(names),
+                values={"checked": "stops", "cutoff": literal(None)},
+            )
+
+
+class _WindowReplay:
+    """Computes again the features that read windows of ticks, other symbols or external values."""
+
+    def __init__(self, pinned: Snapshot, stops: dict[str, list[int]]) -> None:
+        require_code(pinned.spec)
+        self._stops, self._features = stops, WindowFeatures(pinned.spec, pinned.calendar)
+        self._tape = Tape(pinned.root, pinned.spec, lambda: pinned.head.segments)
+        self._waiting_from = pinned.commit.waiting_from
+        self.names = list(self._features.features)
+        self.seen: Seen = []
+
+    def complete(self, samples: pa.Table) -> pa.Table:
+        if not self.names:
+            return samples
+        if self._waiting_from is not None:  # The store has not finished these, and claims nothing.
+            samples = samples.filter(to_arrow(to_numpy(samples["known_time"]) < self._waiting_from))
+        if len(samples) == 0:
+            return with_columns(samples, **dict.fromkeys(self.names, pa.nulls(0, "f8")))
+        samples = with_window_features(samples, self._features, self._tape.read)
+        positions, symbols = from_text(samples["symbol"])
+        for position, symbol in enumerate(symbols):
+            for t0 in np.intersect1d(
+                to_numpy(samples["t0"])[positions == position],
+                np.array(self._stops.get(symbol, []), np.int64),
+            ):
+                # Asked for one sample, the tape hands over nothing from its t0 on.
+                alone = self._features.compute(symbol, np.array([t0]), self._tape.read)
+                self.seen.append((symbol, t0, np.concatenate(list(alone.values()))))
+        self._tape.release()
+        return samples
 
 
 class _Replay:
@@ -56,13 +113,15 @@ class _Replay:
         self._clocks: dict[str, int] = {}
         # Ticks that arrived ahead of their clock, and are stamped at or after the next stop.
         self._held: dict[str, pa.Table] = {}
-        self._seen: list[tuple[str, int, Array]] = []
+        self.seen: Seen = []
 
     def feed(self, stored: pa.Table) -> None:
         stored, spans = by_symbol(stored)
         for symbol, start, stop in spans:
             rows = stored.slice(start, stop - start)
-            release, self._clocks[symbol] = release_times(rows, self._clocks.get(symbol, NEVER))
+            release, self._clocks[symbol] = release_times(
+                rows, self._clocks.get(symbol, NEVER), self._engine.spec
+            )
             rows = rows.append_column("release", to_arrow(release))
             self._feed_symbol(
                 symbol, concat([self._held[symbol], rows]) if symbol in self._held else rows
@@ -73,7 +132,7 @@ class _Replay:
         release = values(rows, "release")
         order = np.argsort(release, kind="stable")[: np.count_nonzero(release < self._cutoff)]
         rows, release = rows.take(to_arrow(order)), release[order]
-        feed, fed = make_feed(as_received(rows)), 0
+        feed, fed = self._engine.feed(as_received(rows)), 0
         stops = self._stops.get(symbol, [])
         while True:
             before_stop = int(np.searchsorted(release, stops[-1])) if stops else len(rows)
@@ -84,16 +143,14 @@ class _Replay:
                 break
             t0, features = self._engine.peek(symbol, stops[-1])
             if len(t0) and t0[-1] == stops[-1]:
-                self._seen.append((symbol, stops[-1], features[-1].copy()))
+                self.seen.append((symbol, stops[-1], features[-1].copy()))
             stops.pop()
         self._held[symbol] = rows.slice(fed)
 
-    def seen(self) -> pa.Table:
-        names = list(self._engine.spec.features)
-        rows = np.array([features for _, _, features in self._seen]).reshape(
-            len(self._seen), len(names)
-        )
-        symbols = to_text(np.arange(len(rows)), [symbol for symbol, _, _ in self._seen])
-        t0 = np.array([t0 for _, t0, _ in self._seen], np.int64)
-        keys = {"symbol": symbols.dictionary_decode(), "t0": to_arrow(t0, TIME)}
-        return make_table(keys | dict(zip(names, map(nan_as_null, rows.T), strict=True)))
+
+def _as_table(seen: Seen, names: list[str]) -> pa.Table:
+    rows = np.array([features for _, _, features in seen]).reshape(len(seen), len(names))
+    symbols = to_text(np.arange(len(rows)), [symbol for symbol, _, _ in seen])
+    t0 = np.array([t0 for _, t0, _ in seen], np.int64)
+    keys = {"symbol": symbols.dictionary_decode(), "t0": to_arrow(t0, TIME)}
+    return make_table(keys | dict(zip(names, map(nan_as_null, rows.T), strict=True)))

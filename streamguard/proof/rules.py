@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 import duckdb
 import msgspec
 
+from streamguard import codes
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.sql import identifier, literal
 from streamguard.store.tables import columns_of
+from streamguard.times import format_time
 
 MOST_FAULTS = 10
 _FEATURES_IN_SQL = ("imbalance", "spread", "momentum", "volatility")
@@ -26,6 +28,8 @@ class Checker:
             "lookback": spec.lookback,
             "fold_every": spec.walk_forward.every,
             "cutoff": cutoff,
+            "start": None if cutoff is None else pinned.train_start(cutoff),
+            "price_kind": codes.TRADE if spec.price == "trade" else codes.QUOTE,
         }
         self.values = pinned.bindings() | {key: literal(v) for key, v in settings.items()}
         if spec.label.volatility is not None:
@@ -39,6 +43,11 @@ class Checker:
         found = self.connection.execute(self.query(name, values)).fetchmany(MOST_FAULTS)
         return [fault for (fault,) in found]
 
+    def _faults_of(self, symbol: str, name: str, values: Mapping[str, str]) -> list[str]:
+        found = self.connection.execute(self.query(name, values)).fetchmany(MOST_FAULTS)
+        to_wall = self.snapshot.calendar.to_wall
+        return [f"{symbol} at {format_time(to_wall(t0 or 0))}: {fault}" for t0, fault in found]
+
     def store_faults(self) -> Iterator[str]:
         """Check that every sample follows from the ticks, and every fold from the samples."""
         spec = self.snapshot.spec
@@ -48,8 +57,8 @@ class Checker:
             for name in ("updates", f"sampling_{sampler}", "expected"):
                 self.connection.execute(self.query(name, one))
             for name in ("ticks", "samples", "labels"):
-                yield from self.faults(name, one)
-            for name, feature in spec.features.items():
+                yield from self._faults_of(symbol, name, one)
+            for name, feature in spec.kernel_features.items():
                 if feature.kind in _FEATURES_IN_SQL:
                     which = {
                         "feature": f"c.{identifier(name)}",
@@ -57,7 +66,7 @@ class Checker:
                         "kind": literal(feature.kind),
                         "window": literal(feature.window or 0),
                     }
-                    yield from self.faults("features", one | which)
+                    yield from self._faults_of(symbol, "features", one | which)
         yield from self.faults("folds")
 
     def symbols(self) -> list[str]:

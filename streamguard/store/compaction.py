@@ -9,7 +9,7 @@ import numpy as np
 from streamguard.columns import concat, from_text, to_arrow
 from streamguard.store.head import Head, Segment
 from streamguard.store.segments import read_segment, write_segment
-from streamguard.store.tables import TABLES
+from streamguard.store.tables import REPLACED, TABLES
 
 # A row is rewritten about once for each factor of this in the size of its segment.
 FAN_IN = 12
@@ -25,7 +25,7 @@ class Merge(NamedTuple):
 def plan(head: Head) -> list[list[Segment]]:
     """Runs of neighbouring segments that are worth merging now."""
     runs = []
-    for table in TABLES:
+    for table in (table for table in TABLES if table not in REPLACED):
         full = _FULL_ROWS.get(table, _FULL_ROWS_OTHERWISE)
         segments = head.segments_of(table)
         for is_small, group in groupby(segments, lambda segment: segment.rows < full):  # noqa: B023

@@ -44,7 +44,8 @@ class Commit(Struct, frozen=True):
     spec_sha256: str
     ledger_sha256: str
     watermark: int | None
-    next_cutoff: int | None
+    next_test_start: int | None
+    waiting_from: int | None  # Samples known from this time on may still have lacked a feature.
     ticks: int
     samples: int
     folds: int

@@ -7,14 +7,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import to_arrow, to_numpy
+from streamguard.columns import from_text, to_arrow, to_numpy
 from streamguard.errors import DamagedStore
+from streamguard.hours import Calendar
 from streamguard.store.files import write_durably
 from streamguard.store.head import Head, Segment, sha256
 from streamguard.store.tables import TIME_COLUMN
 
 _ROW_GROUP = 1 << 17
-_WORDS = ("symbol", "source", "outcome", "cause")
+_WORDS = ("symbol", "source", "owner", "outcome", "cause")
 _FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
 
 
@@ -24,7 +25,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
     counters = [f.name for f in rows.schema if pa.types.is_timestamp(f.type) or f.type == "int64"]
     # Quoted prices and sizes repeat, and so suit dictionaries. What the engine computes does not.
     repeating = [
-        field.name
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
         for field in rows.schema
         if field.name not in counters and (name == "ticks" or field.type != "double")
     ]
@@ -86,3 +87,13 @@ def read_table(
             wanted = (snapshots > after) & (snapshots <= last)
             if wanted.any():
                 yield (rows if wanted.all() else rows.filter(to_arrow(wanted))).combine_chunks()
+
+
+def read_symbol(root: Path, segment: Segment, symbol: str) -> pa.Table:
+    rows = read_segment(root, segment)
+    positions, symbols = from_text(rows["symbol"])
+    return rows.filter(to_arrow(positions == (symbols.index(symbol) if symbol in symbols else -1)))
+
+
+def read_calendar(root: Path, head: Head) -> Calendar:
+    return Calendar(next(read_table(root, head, "sessions"), None))

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import msgspec
@@ -13,6 +14,9 @@ from streamguard.errors import DamagedStore, InputError
 from streamguard.spec import Spec
 from streamguard.store import catalog, sql
 from streamguard.store.head import Commit, Head, Segment, read_head
+
+if TYPE_CHECKING:
+    from streamguard.hours import Calendar
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,23 @@ class Snapshot:
     def spec(self) -> Spec:
         return self.head.spec
 
+    @cached_property
+    def calendar(self) -> "Calendar":
+        from streamguard.store.segments import read_calendar  # `sql` does without pyarrow.
+
+        return read_calendar(self.root, self.head)
+
+    def train_start(self, cutoff: int) -> int | None:
+        """The earliest `t0` in the training set at `cutoff`, or None if the window expands."""
+        train = self.spec.walk_forward.train
+        return None if train is None else int(self.calendar.earlier(cutoff, train))
+
     def bindings(self, segments: Iterable[Segment] | None = None) -> dict[str, str]:
-        chosen = self.head.segments if segments is None else segments
+        chosen = (
+            self.head.segments
+            if segments is None
+            else [*segments, *self.head.segments_of("sessions")]
+        )
         return sql.bindings(self.root, self.spec, self.commit, chosen)
 
     @contextmanager

@@ -1,7 +1,8 @@
 """The .sql files, filled in for one snapshot of one store.
 
 `{{name}}` and `{{name: first; second}}` insert sql/parts/name.sql, in which `$1` and `$2` are the
-arguments. `$name` is a value from `bindings`. Macros are spelled out like this and never call a
+arguments; a store with trading hours prefers sql/parts/hours/name.sql.
+`$name` is a value from `bindings`. Macros are spelled out like this and never call a
 view or each other, because DuckDB would look those names up among the *caller's* tables.
 """
 
@@ -37,7 +38,7 @@ def identifier(name: str) -> str:
 
 def render(name: str, values: Mapping[str, str]) -> str:
     """The text of sql/NAME.sql. Values go in last and once, so a user's text is never expanded."""
-    return Template(_with_parts(name)).substitute(values)
+    return Template(_with_parts(name, values["has_hours"] == "true")).substitute(values)
 
 
 def catalog_names() -> list[str]:
@@ -50,10 +51,12 @@ def _text(name: str) -> str:
 
 
 @cache
-def _with_parts(name: str) -> str:
+def _with_parts(name: str, has_hours: bool) -> str:
     def insert(match: re.Match[str]) -> str:
         arguments = (match[2] or "").split(";")
-        part = _text(f"parts/{match[1]}").strip()
+        special = has_hours and (FOLDER / "parts" / "hours" / f"{match[1]}.sql").exists()
+        part = _text(f"parts/{'hours/' if special else ''}{match[1]}").strip()
+
         return re.sub(r"\$(\d)", lambda number: arguments[int(number[1]) - 1].strip(), part)
 
     text = _text(name)
@@ -76,11 +79,13 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         "train": spec.walk_forward.train,
         "snapshot": commit.snapshot,
         "watermark": commit.watermark,
-        "next_cutoff": commit.next_cutoff,
+        "next_test_start": commit.next_test_start,
+        "waiting_from": commit.waiting_from,
     }
     return (
         {name: literal(value) for name, value in values.items()}
         | weight_bindings(spec.weights)
+        | {"has_hours": "true" if spec.hours else "false"}
         | {"reasons": f"[{', '.join(map(literal, codes.REASONS[1:]))}]"}
         | {
             f"stored_{table}": _stored(folder, paths, columns_of(table, spec), commit.snapshot)

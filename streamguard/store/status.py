@@ -21,13 +21,14 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
         "snapshot": commit.snapshot,
         "committed_at": format_time(commit.committed_at),
         "watermark": optional_time(watermark),
-        # Samples from here on cannot be known at the watermark, and are purged from its set.
-        "purge_from": optional_time(None if watermark is None else watermark - spec.horizon),
+        "purge_from": optional_time(ledger.purge_from),
         "ticks": commit.ticks,
         "samples": commit.samples,
         "censored": sum(symbol.censored for symbol in symbols),
         "open_labels": sum(symbol.open_labels for symbol in symbols),
         "effective_sample_size": sum(symbol.uniqueness for symbol in symbols),
+        "waiting_samples": ledger.waiting,
+        "failure": ledger.failure,
         "duplicates": sum(source.duplicates for source in ledger.sources.values()),
         "rejected_messages": ledger.rejected,
         "folds": ledger.folds,
@@ -47,6 +48,12 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
                 "gaps": symbol.gaps,
             }
             for name, symbol in sorted(ledger.symbols.items())
+            if not symbol.is_series
+        },
+        "series": {
+            name: {"values": series.values, "known_until": optional_time(series.latest_value)}
+            for name, series in sorted(ledger.symbols.items())
+            if series.values
         },
         "sources": {
             name: {
@@ -63,9 +70,9 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
 
 
 def _next_fold(spec: Spec, ledger: Ledger) -> dict[str, Any] | None:
-    if ledger.watermark is None or ledger.schedule.next_cutoff is None:
+    clears_at = ledger.schedule.clears_at
+    if ledger.watermark is None or ledger.schedule.next_cutoff is None or clears_at is None:
         return None
-    clears_at = ledger.schedule.next_cutoff + spec.walk_forward_embargo
     return {
         "cutoff": format_time(ledger.schedule.next_cutoff),
         "embargo": format_duration(spec.walk_forward_embargo),
@@ -87,17 +94,31 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
         )
     if not any(s.quotes or s.trades for s in symbols):
         found.append("The store has no ticks.")
-    elif not any(s.quotes for s in symbols):
-        found.append("The store has trades and no quotes, and prices come from quotes.")
+    elif spec.price == "mid" and not any(s.quotes for s in symbols):
+        found.append(
+            "The store has trades and no quotes. To take prices from trades, rebuild it with "
+            'price = "trade" at the top of the spec.'
+        )
+    elif spec.price == "trade" and not any(s.trades for s in symbols):
+        found.append('The spec has price = "trade", and the store has no trades.')
     elif all(s.clock is None for s in symbols):
         reasons = sorted({reason for s in symbols for reason in s.ignored})
-        found.append(f"Every quote was ignored ({', '.join(reasons)}).")
-    elif samples == 0:
+        found.append(f"Every tick was ignored ({', '.join(reasons)}).")
+    elif samples + ledger.waiting == 0:
         found.append(
             "The ticks are too short to give a sample. One needs the longest feature window "
             f"({format_duration(spec.lookback)}) before it, and a quote at least the horizon "
-            f"({format_duration(spec.horizon)}) after it."
+            f"({format_duration(spec.horizon)}) after it"
+            f"{', within trading hours' if spec.hours else ''}."
         )
+    if ledger.failure:
+        found.append(
+            f"{ledger.waiting:,} samples wait, because {ledger.failure}. The guard tries again "
+            "each minute. If the code must change, fix it and rebuild."
+        )
+    elif ledger.waiting > _MANY_CENSORED * samples:
+        inputs = ", ".join(sorted(spec.other_symbols | spec.series))
+        found.append(f"{ledger.waiting:,} samples wait for {inputs} to reach their t0.")
     if censored > _MANY_CENSORED * samples:
         found.append(f"{censored / samples:.0%} of the samples are censored. {_cure(spec, ledger)}")
     if skipped := sum(s.skipped_samples for s in symbols):
@@ -125,5 +146,6 @@ def _cure(spec: Spec, ledger: Ledger) -> str:
             break
     return (
         f'Quotes are often more than label.max_gap = "{format_duration(spec.label.max_gap)}" '
-        f'apart. Rebuild with max_gap = "{wide_enough}" to keep most of them.'
+        f'apart. Rebuild with max_gap = "{wide_enough}" to keep most of them, or with [hours] if '
+        "the pauses are nights."
     )

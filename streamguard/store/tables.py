@@ -18,7 +18,26 @@ _COLUMNS = {
         "source": "VARCHAR",
         "source_seq": "BIGINT",
         "lost": "BIGINT",
+        **dict.fromkeys(("bid_prices", "bid_sizes", "ask_prices", "ask_sizes"), "DOUBLE[]"),
+        "last_update": "BIGINT",
+        "value": "DOUBLE",
+        "owner": "VARCHAR",
     },
+    "sessions": dict.fromkeys(
+        (
+            "opens",
+            "closes",
+            "next_open",
+            "shift",
+            "trading_open",
+            "next_trading_open",
+            "closed_before",
+        ),
+        "BIGINT",
+    ),
+    # These two are not read through SQL: level-2 books, and samples that lack a feature.
+    "books": {},
+    "waiting": {},
     "samples": SAMPLE_COLUMNS,
     "open_labels": {
         "symbol": "VARCHAR",
@@ -45,6 +64,7 @@ _COLUMNS = {
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }
 TABLES = tuple(_COLUMNS)
+REPLACED = ("open_labels", "books", "waiting")  # Each commit writes these afresh.
 # The column whose range each segment records, so that a reader can pass over whole files.
 TIME_COLUMN = {"ticks": "time", "samples": "t0"}
 

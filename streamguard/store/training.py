@@ -184,7 +184,7 @@ def training_set(
         raise InputError(f"this store has no training set yet. {why}")
     cutoff = watermark if cutoff is None else cutoff
     weights = chosen_weights(spec.weights, options)
-    segments, _ = overlapping(snapshot, spec.train_start(cutoff), cutoff)
+    segments, _ = overlapping(snapshot, snapshot.train_start(cutoff), cutoff)
     with snapshot.connect(["training_set"], segments) as connection:
         table = call_macro(connection, "training_set", sql.literal(format_time(cutoff)), weights)
     claims = training_claims(snapshot, cutoff, fold, weights)
@@ -198,7 +198,7 @@ def training_set(
 def training_claims(
     snapshot: Snapshot, cutoff: int, fold: int | None, weights: Weights
 ) -> certificate.Certificate:
-    start = snapshot.spec.train_start(cutoff)
+    start = snapshot.train_start(cutoff)
     segments, older = overlapping(snapshot, start, cutoff)
     [(before, known, censored)] = snapshot.rows(
         "reading/left_out", segments, cutoff=sql.literal(cutoff), start=sql.literal(start)

@@ -15,14 +15,15 @@ import pyarrow as pa
 from streamguard import __version__
 from streamguard.columns import concat, make_table, to_arrow, to_text, with_columns
 from streamguard.errors import InputError
+from streamguard.hours import Calendar, list_sessions
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec, hash_of_spec
 from streamguard.store import catalog, compaction, sql
 from streamguard.store.files import replace_durably, sync_folder, try_lock
 from streamguard.store.head import FORMAT, HEAD, Commit, Head, Segment, read_head, sha256
-from streamguard.store.segments import write_segment
+from streamguard.store.segments import read_calendar, write_segment
 from streamguard.store.sweeping import SCRATCH, Sweeper
-from streamguard.store.tables import TABLES
+from streamguard.store.tables import REPLACED, TABLES
 
 LOCK = "writer.lock"
 SEGMENT_BYTES = 16 << 20  # in memory; a table's staged rows are written out past this
@@ -36,6 +37,7 @@ class Writer:
         self._made_folder = not root.exists()
         if not (root / HEAD).exists():
             _require_room(root)
+            self._sessions = list_sessions(spec.hours) if spec and spec.hours else None
         root.mkdir(parents=True, exist_ok=True)
         lock = try_lock(root / LOCK)
         if lock is None:
@@ -64,15 +66,19 @@ class Writer:
             self._sweeper = Sweeper(self.root, None)
             self.spec = spec or Spec.default()
             self.snapshot = 0
+            self.calendar = Calendar(self._sessions)
+            if self._sessions is not None:
+                self.stage("sessions", self._sessions)
             self._commit(None, Ledger(), [], [])
             sync_folder(self.root.parent)
             return
         self.head = read_head(self.root)
-        self.spec = self.head.spec
+        self.spec, self.calendar = self.head.spec, read_calendar(self.root, self.head)
         if spec is not None and spec.sha256 != self.spec.sha256:
             raise InputError(
-                f"{self.root} was made with another spec, and a store keeps one spec for life. "
-                f"Leave the spec out, or run: streamguard rebuild {self.root} NEW_STORE --spec SPEC"
+                f"{self.root} was made with {_difference(self.spec, spec)}, and a store keeps "
+                "one spec for life. To change it, run: "
+                f"streamguard rebuild {self.root} NEW_STORE --spec SPEC"
             )
         self.snapshot = self.head.commit.snapshot + 1
         if (self.root / self.head.catalog).exists():
@@ -119,13 +125,17 @@ class Writer:
             self._write(table)
         return [write.result() for write in self._writes]
 
-    def commit(self, ledger: Ledger, open_labels: pa.Table) -> None:
+    def commit(self, ledger: Ledger, replaced: dict[str, list[pa.Table]]) -> None:
         previous = self.head
-        self.stage("open_labels", open_labels)
+        for table, parts in replaced.items():
+            for rows in parts:
+                self.stage(table, rows)
         merges: list[compaction.Merge] = []
         if self._compaction is not None and self._compaction.done():
             merges, self._compaction = self._compaction.result(), None
-        removed = previous.segments_of("open_labels") + [s for m in merges for s in m.replaced]
+        removed = [s for s in previous.segments if s.table in REPLACED] + [
+            s for m in merges for s in m.replaced
+        ]
         paths = [segment.path for segment in removed]
         self._commit(previous, ledger, paths, merges)
         self._sweeper.retire(previous.catalog, paths, self.head.commit.snapshot)
@@ -160,7 +170,8 @@ class Writer:
             spec_sha256=hash_of_spec(spec_tables),
             ledger_sha256=sha256(ledger_json),
             watermark=ledger.watermark,
-            next_cutoff=ledger.schedule.next_cutoff,
+            next_test_start=ledger.schedule.clears_at,
+            waiting_from=ledger.waiting_from,
             ticks=ledger.ticks,
             samples=sum(symbol.samples for symbol in ledger.symbols.values()),
             folds=ledger.folds,
@@ -241,3 +252,12 @@ def _require_room(root: Path) -> None:
         read_head(root)
     if not root.is_dir() or any(path.name != "lost+found" for path in root.iterdir()):
         raise InputError(f"{root} exists and is not a store. Name a new or an empty folder")
+
+
+def _difference(old: Spec, new: Spec) -> str:
+    for name, feature in old.features.items():
+        if feature.code_sha256 and feature != new.features.get(name, feature):
+            return f"other code for the feature {name!r}"
+    tables = old.to_dict(), new.to_dict()
+    keys = [key for key in tables[0] | tables[1] if tables[0].get(key) != tables[1].get(key)]
+    return f"another spec (they differ in {', '.join(keys) or 'the order of features'})"

@@ -1,0 +1,1 @@
+least(($1) - ($2), {{on_wall: {{on_trading_clock: $1}} - ($2)}})

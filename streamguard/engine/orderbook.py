@@ -1,0 +1,222 @@
+"""Level-2 books as kernels: messages in, the best levels after each message out.
+
+A side is an array of (key, size), sorted so that the best level is last, where most changes
+happen and least has to move. The key is the price for bids, and minus the price for asks.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamguard import codes
+from streamguard.columns import Array
+from streamguard.engine.compiling import kernel, part
+from streamguard.engine.layout import NEVER, SLACK, Record
+from streamguard.limits import MAX_BOOK_LEVELS
+
+LADDER_STATE = np.dtype(
+    [(name, "i8") for name in ("is_whole", "update", "time", "waiting_from", "top_update")]
+    + [("levels", "i8", 2), ("top", "f8", 4)]
+)
+NOT_A_MESSAGE, DELTA, SNAPSHOT = -1, 0, 1
+# What becomes of a row.
+DROPPED, KEPT, QUOTED, BROKEN = range(4)
+
+
+class Ladder(NamedTuple):
+    state: Array  # one LADDER_STATE; `top` is the latest direct quote that had a number
+    sides: Array  # [side, level, key or size]
+
+
+class Messages(NamedTuple):
+    """Rows of ticks. An absent update number is NEVER."""
+
+    kind: Array
+    reason: Array
+    time: Array
+    form: Array
+    offsets: Array  # [side, row]: where the row's levels start in `levels`
+    levels: Array  # price, size, price, size
+    updates: Array  # [first, last or previous, row]
+
+
+class Tops(NamedTuple):
+    fate: Array
+    quotes: Array  # [bid, ask, bid size or ask size, row]; it comes in with the direct quotes
+    updates: Array
+    counts: Array  # [side, row]: how many levels the row has, or -1 for none
+    depth: Array  # [bid prices, ask prices, bid sizes or ask sizes, position], row after row
+    written: Array  # [side]
+
+
+def new_ladder() -> Ladder:
+    state = np.zeros(1, LADDER_STATE)
+    state["update"] = state["top_update"] = NEVER
+    return Ladder(state, np.zeros((2, 64, 2)))
+
+
+@part
+def _set_level(side: Array, count: int, key: float, size: float) -> int:
+    # Two spellings of one price may differ in their last bits.
+    margin = abs(key) * SLACK
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) >> 1
+        if side[middle, 0] < key - margin:
+            low = middle + 1
+        else:
+            high = middle
+    if low < count and side[low, 0] <= key + margin:
+        if size > 0:
+            side[low, 1] = size
+            return count
+        for level in range(low, count - 1):
+            side[level, 0], side[level, 1] = side[level + 1, 0], side[level + 1, 1]
+        return count - 1
+    if size == 0:
+        return count
+    for level in range(count, low, -1):
+        side[level, 0], side[level, 1] = side[level - 1, 0], side[level - 1, 1]
+    side[low, 0], side[low, 1] = key, size
+    return count + 1
+
+
+@part
+def _apply(ladder: Ladder, messages: Messages, row: int) -> None:
+    state = ladder.state[0]
+    for side in range(2):
+        levels, count = ladder.sides[side], state.levels[side]
+        start, stop = messages.offsets[side, row], messages.offsets[side, row + 1]
+        sign = 1 - 2 * side
+        # Worst level first, so that a snapshot in either order is appended.
+        backwards = stop > start and sign * (messages.levels[start] - messages.levels[stop - 2]) > 0
+        backwards &= messages.form[row] == SNAPSHOT
+        for step in range(0, stop - start, 2):
+            at = stop - 2 - step if backwards else start + step
+            count = _set_level(levels, count, sign * messages.levels[at], messages.levels[at + 1])
+        if count > MAX_BOOK_LEVELS:
+            furthest, count = count - MAX_BOOK_LEVELS, MAX_BOOK_LEVELS
+            for level in range(count):
+                levels[level, 0], levels[level, 1] = (
+                    levels[level + furthest, 0],
+                    levels[level + furthest, 1],
+                )
+        state.levels[side] = count
+    if messages.form[row] == SNAPSHOT or messages.updates[1, row] != NEVER:
+        state.update = messages.updates[1, row]
+
+
+@part
+def _follow(ladder: Ladder, messages: Messages, row: int) -> int:
+    """Apply a delta if it is the next one."""
+    state = ladder.state[0]
+    first, last, previous = (
+        messages.updates[0, row],
+        messages.updates[1, row],
+        messages.updates[2, row],
+    )
+    if last != NEVER and state.update != NEVER:
+        if last <= state.update:
+            return DROPPED
+        if previous == NEVER:
+            previous = (last if first == NEVER else first) - 1
+        if previous > state.update:
+            state.is_whole, state.waiting_from = False, row
+            return BROKEN
+    _apply(ladder, messages, row)
+    return QUOTED
+
+
+@part
+def _restart(ladder: Ladder, messages: Messages, row: int) -> int:
+    """Replace the book, and bring it up to date with the deltas that came ahead of the snapshot."""
+    state = ladder.state[0]
+    waiting_from = (
+        row if state.is_whole or messages.updates[1, row] == NEVER else state.waiting_from
+    )
+    state.is_whole = True
+    state.levels[0] = state.levels[1] = 0
+    _apply(ladder, messages, row)
+    for earlier in range(waiting_from, row):
+        numbered = messages.form[earlier] == DELTA and messages.updates[1, earlier] != NEVER
+        if numbered and messages.reason[earlier] != codes.FUTURE:  # noqa: SIM102
+            if _follow(ladder, messages, earlier) == BROKEN:
+                return DROPPED
+    return QUOTED
+
+
+@part
+def _write_depth(ladder: Ladder, tops: Tops, row: int, depth: int) -> None:
+    for side in range(2):
+        count = ladder.state[0].levels[side]
+        shown, start = min(count, depth), tops.written[side]
+        for level in range(shown):
+            tops.depth[side, start + level] = abs(ladder.sides[side, count - 1 - level, 0])
+            tops.depth[2 + side, start + level] = ladder.sides[side, count - 1 - level, 1]
+        tops.counts[side, row] = shown
+        tops.written[side] += shown
+
+
+@part
+def _write_top(ladder: Ladder, state: Record, tops: Tops, row: int) -> None:
+    tops.updates[row] = state.update
+    if NEVER < state.update < state.top_update:  # A direct quote has already said more.
+        for field in range(4):
+            tops.quotes[field, row] = state.top[field]
+        return
+    for side in range(2):
+        best = state.levels[side] - 1
+        tops.quotes[side, row] = abs(ladder.sides[side, best, 0]) if best >= 0 else math.nan
+        tops.quotes[2 + side, row] = ladder.sides[side, best, 1] if best >= 0 else math.nan
+
+
+@kernel
+def assemble(
+    ladder: Ladder, messages: Messages, tops: Tops, start: int, stop: int, depth: int, max_age: int
+) -> int:
+    """Take one symbol's rows, and return the first that the ladder may have no room for."""
+    state = ladder.state[0]
+    for row in range(start, stop):
+        form, fate = messages.form[row], KEPT
+        if messages.reason[row] == codes.FUTURE:
+            pass
+        elif form != NOT_A_MESSAGE:
+            first = state.waiting_from if form == SNAPSHOT and not state.is_whole else row
+            for side in range(2):
+                adding = (messages.offsets[side, row + 1] - messages.offsets[side, first]) // 2
+                if state.levels[side] + adding > ladder.sides.shape[1]:
+                    return row
+            if form == SNAPSHOT:
+                if messages.updates[1, row] < state.update:
+                    state.top_update = NEVER  # The venue has started to count again.
+                fate = _restart(ladder, messages, row)
+            else:
+                fate = _follow(ladder, messages, row) if state.is_whole else DROPPED
+            if fate == QUOTED:
+                state.time = messages.time[row]
+                _write_top(ladder, state, tops, row)
+                _write_depth(ladder, tops, row, depth)
+        elif messages.kind[row] == codes.LOSS and state.is_whole and state.update == NEVER:
+            # Without numbers, nothing shows whether a change was among what was lost.
+            state.is_whole, state.waiting_from = False, row
+        elif messages.kind[row] == codes.QUOTE:
+            if messages.updates[1, row] != NEVER:
+                state.top_update = messages.updates[1, row]
+                for field in range(4):
+                    state.top[field] = tops.quotes[field, row]
+            if state.is_whole and 0 <= messages.time[row] - state.time <= max_age:
+                _write_depth(ladder, tops, row, depth)
+        tops.fate[row] = fate
+    return stop
+
+
+@kernel
+def sum_levels(offsets: Array, prices: Array, sizes: Array, levels: int, totals: Array) -> None:
+    """For each row, the size and the notional of its best levels."""
+    for row in range(len(offsets) - 1):
+        size = notional = 0.0
+        for at in range(offsets[row], min(offsets[row + 1], offsets[row] + levels)):
+            size += sizes[at]
+            notional += prices[at] * sizes[at]
+        totals[0, row], totals[1, row] = size, notional
