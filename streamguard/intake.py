@@ -21,7 +21,7 @@ from streamguard.sources import messages as wire
 from streamguard.sources.messages import Header, JsonTick, Message
 from streamguard.store import journal
 from streamguard.ticks import TickReader, find_columns, values
-from streamguard.times import parse_time
+from streamguard.times import UNITS, parse_time
 
 if TYPE_CHECKING:
     from streamguard.guard import Guard
@@ -195,6 +195,7 @@ class Intake:
             raise InputError(f"tick {error.row + 1}: {error.problem}") from None
         except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"its columns cannot be read: {error}") from None
+        _require_nanoseconds(values(ticks, "recv_time"), arrivals)
         self._guard.require_room(ticks)
         return self._guard.mark_future(with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)))
 
@@ -276,6 +277,16 @@ class Intake:
             "payload": [message.payload[: wire.KEPT_BYTES]],
         }
         self._guard.writer.stage("rejected", pa.table(row))
+
+
+def _require_nanoseconds(times: Array, arrivals: Array) -> None:
+    """A time in 1970 that would be today in another unit is surely in that unit."""
+    if times.min() < arrivals.min() // 100:
+        for unit in ("s", "ms", "us"):
+            if (np.abs(times - arrivals // UNITS[unit]) < UNITS["d"] // UNITS[unit]).any():
+                raise InputError(
+                    f"its time is in {unit}, and an integer time must be in nanoseconds"
+                )
 
 
 def _each_tick(parcels: list[_Parcel], per_parcel: list[int] | list[bool] | Array) -> Array:

@@ -18,6 +18,7 @@ class SymbolLedger(Struct, omit_defaults=True):
     quotes: int = 0
     trades: int = 0
     ignored: dict[str, int] = {}
+    delayed_trades: int = 0  # given the clock's time, from more than `max_lateness` behind it
     samples: int = 0
     censored: int = 0
     open_labels: int = 0

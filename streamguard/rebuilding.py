@@ -1,16 +1,20 @@
 """A new store from the ticks of another: for a new spec, or to take in older files."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamguard import codes
 from streamguard.columns import to_arrow, with_columns
 from streamguard.engine.depth import Assembler
+from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.errors import InputError
 from streamguard.guard import Guard
 from streamguard.ingesting import Ingested, Paths, unseen_files
@@ -29,6 +33,7 @@ from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.sweeping import SCRATCH
 from streamguard.store.writer import is_being_written
 from streamguard.ticks import TickReader, values
+from streamguard.times import parse_time
 
 _CATCH_UP_ROUNDS = 3
 
@@ -39,15 +44,22 @@ def rebuild(
     files: Paths = (),
     spec: Spec | None = None,
     *,
+    start: Any = None,
+    end: Any = None,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Ingested:
     """Make `new_store` from the ticks of `store` and of `files`, or bring it up to date.
 
-    The old store is only read, and its guard may go on running.
+    The old store is only read, and its guard may go on running. Ticks from before `start`, or
+    from `end` on, are left out of the first copy.
     """
     old_root, new_root = Path(store).resolve(), Path(new_store).resolve()
     old_head = read_head(old_root)
+    span = (
+        NEVER if start is None else parse_time(start),
+        FOREVER if end is None else parse_time(end),
+    )
     found = find_files(files, reader or TickReader())
     exists = (new_root / HEAD).exists()
     if exists:
@@ -62,19 +74,26 @@ def rebuild(
     result = Ingested()
     try:
         if not exists:
-            _first_copy(guard, old_root, found, result, progress)
+            _first_copy(guard, old_root, found, span, result, progress)
         for _ in range(_CATCH_UP_ROUNDS):
             catch_up(guard, old_root)
     except BaseException:
         guard.close(keep_empty=False)
         raise
     guard.close()
-    carry_over(Store(old_root), Store(new_root))
+    inherit(old_root, new_root)
     commit = guard.writer.head.commit
     result.snapshot, result.ticks = commit.snapshot, commit.ticks
     result.samples, result.folds = commit.samples, commit.folds
     result.ignored = dict(guard.ledger.ignored)
     return result
+
+
+def inherit(old_root: Path, new_root: Path) -> None:
+    """Pass on what lives beside the commits: consumers' progress, and the log of trials."""
+    carry_over(Store(old_root), Store(new_root))
+    if (old_root / "trials").is_dir():
+        shutil.copytree(old_root / "trials", new_root / "trials", dirs_exist_ok=True)
 
 
 def followed_origin(root: Path) -> Origin | None:
@@ -100,6 +119,7 @@ def _first_copy(
     guard: Guard,
     old_root: Path,
     found: list[TickFile],
+    span: tuple[int, int],
     result: Ingested,
     progress: Callable[[float], None],
 ) -> None:
@@ -116,6 +136,10 @@ def _first_copy(
         with closing(batches):
             for ticks in batches:
                 ticks = history.without_overlap(ticks) if files else ticks
+                if span != (NEVER, FOREVER):
+                    times = values(ticks, "recv_time")
+                    within = (span[0] <= times) & (times < span[1])
+                    ticks = ticks.filter(to_arrow(within | (values(ticks, "kind") == codes.LOSS)))
                 if len(ticks):
                     guard.require_room(ticks)
                     guard.append(ticks)
@@ -124,6 +148,9 @@ def _first_copy(
         result.overlapped = history.dropped
         guard.writer.stage_records("files", [file.record() for file in files])
         _copy_records(guard, old, 0)
+        for symbol in guard.ledger.symbols.values():
+            if (symbol.heartbeat or NEVER) > span[1]:
+                symbol.heartbeat = None
 
 
 def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:

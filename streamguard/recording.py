@@ -6,6 +6,7 @@ import pyarrow as pa
 from streamguard import codes, external
 from streamguard.columns import (
     TIME,
+    Array,
     concat,
     from_text,
     present,
@@ -107,7 +108,7 @@ class Recorder:
         feed = feed._replace(time=self.engine.wall_times(feed, received))
         if feed.kind.any():
             external.place(ticks, feed.time, feed.reason, self.ledger)
-        self._count(feed, spans, ledgers)
+        self._count(feed, received, spans, ledgers)
         moved = feed.time != received
         stored = with_columns(
             ticks,
@@ -122,7 +123,9 @@ class Recorder:
             self.complete()
             self.completer.forget_ticks(spans)
 
-    def _count(self, feed: Feed, spans: list[Span], ledgers: list[SymbolLedger]) -> None:
+    def _count(
+        self, feed: Feed, received: Array, spans: list[Span], ledgers: list[SymbolLedger]
+    ) -> None:
         only_quotes, any_ignored = not feed.kind.any(), feed.reason.any()
         for ledger, (symbol, start, stop) in zip(ledgers, spans, strict=True):
             state = self.engine.books[symbol].state[0]
@@ -139,6 +142,10 @@ class Recorder:
                 ledger.values += int(np.count_nonzero(kinds == codes.VALUE))
                 ledger.trades += int(np.count_nonzero(is_trade))
                 accepted = is_trade & (reasons == codes.ACCEPTED)
+                delay = feed.time[start:stop] - received[start:stop]
+                ledger.delayed_trades += int(
+                    np.count_nonzero(accepted & (delay > self._writer.spec.max_lateness))
+                )
                 latest = int(np.where(accepted, feed.time[start:stop], NEVER).max())
                 if latest != NEVER:
                     ledger.latest_trade = max(latest, ledger.latest_trade or latest)

@@ -19,10 +19,18 @@ def is_valid(tick):
     return 0 < bid <= ask and all(size >= 0 for size in sizes)
 
 
+def as_quote_and_trade(tick):
+    if tick.get("price") is None:
+        return [tick] if tick.get("loss") else []
+    return [{"time": tick["time"], "bid": tick["price"], "ask": tick["price"], "as_trade": tick}]
+
+
 def accept(ticks, spec):
     """One symbol's valid quotes and trades, on the engine's clock."""
     quotes, trades, lost = [], [], False
     max_gap = ns(spec["label"].get("max_gap", "60s"))
+    if spec.get("price") == "trade":
+        ticks = [row for tick in ticks for row in as_quote_and_trade(tick)]
     for tick in ticks:
         clock = quotes[-1]["time"] if quotes else tick["time"]
         if tick.get("loss"):
@@ -34,6 +42,8 @@ def accept(ticks, spec):
             if clock - tick["time"] > ns(spec.get("max_lateness", "1s")):
                 lost = True
                 continue
+            if "as_trade" in tick:
+                trades.append(tick["as_trade"] | {"time": max(tick["time"], clock)})
             time = max(tick["time"], clock)
             gap = bool(quotes) and (lost or time - clock > max_gap)
             mid = (tick["bid"] + tick["ask"]) / 2
@@ -164,15 +174,16 @@ def labelled(market, spec, t0):
     row = {name: feature(market, each, t0) for name, each in spec.get("features", {}).items()}
     end = t0 + ns(label["horizon"])
     t1, outcome = end, "horizon"
-    for _, update in market.steps(t0, end):
-        ret = update["mid"] / entry["mid"] - 1
+    opened = t0 + ns(label.get("entry_delay", "0s"))
+    for _, update in market.steps(opened, end):
+        ret = update["mid"] / market.price(opened) - 1
         if ret >= barrier(label, "take_profit", row) - 1e-12:
             t1, outcome = update["time"] + 1, "upper"
             break
         if -ret >= barrier(label, "stop_loss", row) - 1e-12:
             t1, outcome = update["time"] + 1, "lower"
             break
-    ret = market.price(t1) / entry["mid"] - 1
+    ret = market.price(t1) / market.price(opened) - 1
     maturity = next((quote for quote in market.quotes if quote["time"] >= end), None)
     gap = next((q for q in market.quotes[entry["n"] + 1 :] if q["after_gap"]), None)
     return row | {

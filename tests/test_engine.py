@@ -42,16 +42,18 @@ BARRIERS = [
     {"stop_loss_bps": 1.0},
     {"take_profit_vol": 1.5, "stop_loss_vol": 0.7, "volatility": "volatility", "floor_bps": 1.2},
 ]
+TIMINGS = [{"horizon": length} for length in ("1ns", "500ms", "3s", "12s")]
+TIMINGS.append({"horizon": "3s", "entry_delay": "750ms"})
 specs = st.builds(
-    lambda sampling, barriers, horizon, features: {
+    lambda sampling, barriers, timing, features: {
         "sampling": sampling,
-        "label": {"horizon": horizon, "max_gap": "5s"} | barriers,
+        "label": {"max_gap": "5s"} | timing | barriers,
         "features": ALL_FEATURES if features or "volatility" in barriers else {},
         "walk_forward": {"every": "10s"},
     },
     st.sampled_from(SAMPLERS),
     st.sampled_from(BARRIERS),
-    st.sampled_from(["1ns", "500ms", "3s", "12s"]),
+    st.sampled_from(TIMINGS),
     st.sampled_from([True, True, False]),
 )
 seeds = st.integers(0, 10**6)
@@ -63,9 +65,8 @@ def engine_samples(ticks, spec):
     plain = plain.drop_columns("kind").append_column("kind", pa.array(kinds, pa.int8()))
     found = []
     grouped, spans = by_symbol(plain)
-    Engine(sg.Spec.from_dict(spec), lambda batch: found.extend(rows(batch))).run(
-        make_feed(grouped), spans
-    )
+    engine = Engine(sg.Spec.from_dict(spec), lambda batch: found.extend(rows(batch)))
+    engine.run(engine.feed(grouped), spans)
     return sorted(found, key=lambda row: (row["t0"], row["symbol"]))
 
 
@@ -197,6 +198,37 @@ def test_ticks_from_a_cutoff_on_change_nothing_before_it(tmp_path_factory, seed,
     one, other = (make_store(tmp_path_factory.mktemp("s"), t, spec) for t in (ticks, altered))
     text = f"FROM training_set('{np.datetime64(cutoff, 'ns')}')"
     assert query(one, text) == query(other, text)
+
+
+@pytest.mark.parametrize("sampling", SAMPLERS[::2])
+def test_trades_can_give_the_price(path, sampling):
+    kept = {
+        name: ALL_FEATURES[name] for name in ("momentum", "volatility", "flow", "vwap", "count")
+    }
+    spec = SPEC | {"price": "trade", "sampling": sampling, "features": kept}
+    ticks = random_ticks(11, 700, symbols="A", messy=True)
+    ticks = [
+        tick for n, tick in enumerate(ticks) if n < 3 or tick["time"] < ticks[n - 3]["time"] + 3 * S
+    ]
+    found = samples(make_store(path, ticks, spec))
+    assert any(row["outcome"] != "censored" for row in found)
+    assert_close(found, naive.samples(ticks, spec))
+    assert sg.verify(path, replay=True, stops=None).faults == []
+
+
+def test_a_store_with_trades_alone_points_to_the_setting(path):
+    store = make_store(path, [tick for tick in random_ticks(1) if "price" in tick])
+    assert 'price = "trade"' in store.status()["notes"][0]
+
+
+def test_a_delayed_entry_misses_the_move_before_it():
+    spec = {"label": {"horizon": "3s", "entry_delay": "500ms", "take_profit_bps": 50}}
+    first = engine_samples([quote(0, 100), quote(1.2, 110), quote(2, 110.11), quote(4, 1)], spec)[0]
+    assert (first["outcome"], first["t1"], first["ret"]) == (
+        "horizon",
+        START + 4 * S,
+        pytest.approx(1e-3),
+    )
 
 
 def test_unfinished_labels_are_left_out(path):

@@ -82,6 +82,7 @@ def test_every_form_of_message_gives_the_same_samples(path, tmp_path):
         (as_json(quote(1, 100) | {"time": "noon"}), "not a time"),
         (as_json(quote(1, 100) | {"time": 10**30}), "time"),
         (as_json(quote(1, 100) | {"time": -(2**63)}), "between 1900 and 2200"),
+        (as_json(quote(1, 100) | {"time": NOW // 10**6}), "its time is in ms"),
         (as_json(quote(1, 100, price=1.0)), "rows of their own"),
         (as_json({"heartbeat": "never"}), "not a time"),
         (as_json({"heartbeat": START, "symbols": ["a\0"]}), "not a symbol"),

@@ -314,6 +314,7 @@ def test_a_rebuild_takes_over_with_no_tick_lost_and_no_retrain_repeated(
     wider = SPEC | {"features": {"slow": {"kind": "momentum", "window": "9s"}}}
     history, live = steady(-60, 0), steady(0, 200)
     pq.write_table(table(history + steady(0.25, 20)), tmp_path / "history.parquet")
+    retrain += ["--metrics-port", free_port()]
     old_guard = run(*spec, *retrain)
     send(broker, live[:100])
     old_guard.until_ticks(100)
@@ -384,3 +385,14 @@ def test_the_embedded_broker_and_the_example_collector(path, started):
     )
     guard.stop()
     assert sg.open(path).status()["ticks"] == 5
+
+
+async def test_live_features_outlast_a_broker_restart(broker):
+    heard = asyncio.ensure_future(anext(sg.live_features(broker.url)))
+    await asyncio.sleep(0.5)
+    broker.kill()
+    broker.start()
+    while not heard.done():
+        broker.send([{"symbol": "X"}], topic="streamguard/features/X")
+        await asyncio.sleep(0.1)
+    assert heard.result() == {"symbol": "X"}

@@ -249,3 +249,23 @@ def test_compaction_keeps_readers_snapshots_and_certificates(path, tmp_path, mon
     assert samples(path) == samples(make_store(tmp_path / "whole", ticks))
     assert sg.verify(path, tmp_path / "early.parquet", replay=True).faults == []
     assert sg.verify(path, replay=True).faults == []
+
+
+def test_export_neither_certifies_damage_nor_overwrites_other_files(path, tmp_path):
+    store, mine = make_store(path, steady(0, 50)), tmp_path / "ticks.csv"
+    mine.write_text("time,symbol")
+    with pytest.raises(sg.InputError, match="not an earlier export"):
+        store.training_set().export(mine)
+    assert mine.read_text() == "time,symbol"
+    [segment] = path.glob("samples/*")
+    segment.write_bytes(b"PAR1\0\0" + segment.read_bytes()[6:])
+    with pytest.raises(sg.DamagedStore, match=segment.name):
+        store.training_set()
+
+
+def test_a_stray_time_is_pointed_out_and_can_be_left_out(path, tmp_path):
+    trade = {"time": START, "symbol": "X", "price": 100.0, "size": 1.0}
+    notes = make_store(path, [*steady(0, 50), trade, quote(10**7, 100, "Y")]).status()["notes"]
+    assert "1 trades came over max_lateness" in notes[0] and "rebuild --end" in notes[1]
+    sg.rebuild(path, tmp_path / "new", end="2024-05-02")
+    assert sg.open(tmp_path / "new").status()["watermark"] == "2024-05-01T13:00:49.5Z"

@@ -5,8 +5,8 @@ CREATE MACRO cpcv_split(n_groups, test_groups, embargo := NULL) AS TABLE
 WITH usable AS (
     SELECT s.* EXCLUDE (snapshot) FROM $stored_samples AS s WHERE s.outcome <> 'censored'
 ), instants AS (
-    SELECT d._t, ntile(n_groups) OVER (ORDER BY d._t) AS _group
-    FROM (SELECT DISTINCT epoch_ns(u.t0) AS _t FROM usable AS u) AS d
+    SELECT d._t, d._t0, ntile(n_groups) OVER (ORDER BY d._t) AS _group
+    FROM {{trading_column: (SELECT DISTINCT epoch_ns(u.t0) AS _t, epoch_ns(u.t0) AS _t0 FROM usable AS u); _t}} AS d
 ), distances AS (
     SELECT
         i.*,
@@ -28,5 +28,5 @@ SELECT
         WHEN _since_test <= $horizon + coalesce(epoch_ns(embargo::INTERVAL), $embargo) THEN 'embargoed'
         ELSE 'train'
     END AS role
-FROM usable AS u JOIN distances ON _t = epoch_ns(u.t0)
+FROM usable AS u JOIN distances ON _t0 = epoch_ns(u.t0)
 ORDER BY u.t0, u.symbol;

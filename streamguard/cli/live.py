@@ -42,11 +42,11 @@ def run(
     metrics_host: Annotated[str, Option(help="The address to serve them on.")] = "127.0.0.1",
 ) -> None:
     """Take ticks from a broker until stopped. Makes the store if there is none."""
-    import logging
     import signal
 
     from streamguard.cli.watching import watching
     from streamguard.live.broker import Broker
+    from streamguard.live.metrics import serving_metrics
     from streamguard.live.service import Service, Settings
     from streamguard.times import SECOND, Duration
 
@@ -80,15 +80,11 @@ def run(
         # wait 5 ms to get it back.
         sys.setswitchinterval(0.0005)
         stack.enter_context(watching(service))
-        if metrics_port is not None:
-            from streamguard.live.metrics import serving_metrics
-
-            port = stack.enter_context(serving_metrics(service, metrics_host, metrics_port))
-            logging.getLogger("streamguard").info(
-                "metrics on http://%s:%d/metrics", metrics_host, port
-            )
         try:
-            service.run()
+            if metrics_port is None:
+                service.run()
+            else:
+                service.run(lambda: serving_metrics(service, metrics_host, metrics_port))
         except OSError as error:
             raise InputError(
                 f"cannot write to {store}: {error.strerror or error}. "

@@ -1,11 +1,14 @@
 """What commands print. Results go to standard output, and progress to standard error."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+
+from streamguard.times import SECOND, format_duration
 
 
 def print_json(value: Any) -> None:
@@ -51,7 +54,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
-def status_text(status: dict[str, Any]) -> str:
+def status_text(status: dict[str, Any], narrow: bool = False) -> str:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{word} {count:,}" for word, count in counts.items()) or "-"
 
@@ -67,18 +70,20 @@ def status_text(status: dict[str, Any]) -> str:
         facts["folds"] += f", the last with cutoff {status['last_cutoff']}"
     if fold := status["next_fold"]:
         facts["next embargo clears"] = (
-            f"in {fold['clears_in']} of market time, at {fold['clears_at']} "
+            f"in {format_duration(math.ceil(fold['clears_in_seconds']) * SECOND)} of market time "
             f"(cutoff {fold['cutoff']})"
         )
-    for key in ("duplicates", "rejected_messages"):
+    for key in ("waiting_samples", "duplicates", "rejected_messages"):
         if status[key]:
             facts[key.replace("_", " ")] = f"{status[key]:,}"
     parts = ["\n".join(f"{name:<22} {value}" for name, value in facts.items())]
-    counts = ("quotes", "trades", "samples", "censored", "open_labels")
+    counts = (
+        ("open_labels",) if narrow else ("quotes", "trades", "samples", "censored", "open_labels")
+    )
     rows = [
         [
             name,
-            s["clock"] or "-",
+            (s["clock"] or "-")[: 19 if narrow else None],
             *(f"{s[key]:,}" for key in counts),
             listed(s["gaps"]),
             listed(s["ignored"]),
@@ -88,6 +93,13 @@ def status_text(status: dict[str, Any]) -> str:
     if rows:
         header = ["symbol", "clock", *(key.replace("_", " ") for key in counts), "gaps", "ignored"]
         parts.append(table(header, rows, [False, False, *[True] * len(counts), False, False]))
+    if status["series"]:
+        parts.append(
+            "\n".join(
+                f"{name}: {counted(s['values'], 'value')}, the last known at {s['known_until']}"
+                for name, s in status["series"].items()
+            )
+        )
     return "\n\n".join(parts + [f"note: {text}" for text in status["notes"]])
 
 

@@ -1,13 +1,15 @@
 """Showing a running guard: a live view on a terminal, and plain log lines elsewhere."""
 
 import logging
+import math
+import shutil
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from streamguard.cli.output import status_text
+from streamguard.cli.output import counted, status_text
 from streamguard.live.metrics import clock_offsets, lag_seconds, problems
 from streamguard.live.service import Service
 from streamguard.store.status import status_of
@@ -27,7 +29,7 @@ def watching(service: Service) -> Iterator[None]:
 
             view = Live(
                 console=Console(stderr=True),
-                get_renderable=lambda: Text(_view(service), no_wrap=True, overflow="ellipsis"),
+                get_renderable=lambda: Text(_view(service)),
                 refresh_per_second=2,
                 redirect_stdout=False,
             )
@@ -61,6 +63,7 @@ def _log_news(service: Service, ended: threading.Event) -> None:
         if ended.wait(0.01):
             return
     seen, summarised_at, last = service.opened_at, time.monotonic(), False
+    warned_at = -math.inf
     while not last:
         last = ended.wait(_POLL_SECONDS)
         head = service.guard.writer.head
@@ -74,6 +77,12 @@ def _log_news(service: Service, ended: threading.Event) -> None:
                 log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
                 log.warning("set aside %d bad message(s); see the view rejected_messages", rejected)
+            ignored = head.ledger().ignored - seen.ledger().ignored
+            if ignored.keys() - {"closed"} and time.monotonic() - warned_at > _SUMMARY_SECONDS:
+                warned_at = time.monotonic()
+                log.warning(
+                    "ignoring ticks: %s", ", ".join(f"{n:,} {why}" for why, n in ignored.items())
+                )
             if now["failure"] and now["failure"] != before["failure"]:
                 log.error("%s. Ticks are still stored", now["failure"])
             seen = head
@@ -82,9 +91,9 @@ def _log_news(service: Service, ended: threading.Event) -> None:
         ):
             now, summarised_at = status_of(service.settings.store, head), time.monotonic()
             log.info(
-                "%s%s ticks, %s samples, %d folds, watermark %s, lag %.1f s",
+                "%s%s ticks, %s samples, %s, watermark %s, lag %.1f s",
                 *("stopped: " if last else "", f"{now['ticks']:,}", f"{now['samples']:,}"),
-                *(now["folds"], now["watermark"] or "none", lag_seconds(service)),
+                *(counted(now["folds"], "fold"), now["watermark"] or "none", lag_seconds(service)),
             )
 
 
@@ -100,4 +109,6 @@ def _view(service: Service) -> str:
         "collectors' clocks": offsets or "-",
     }
     status = status_of(service.settings.store, service.guard.writer.head)
-    return "".join(f"{name:<22} {value}\n" for name, value in live.items()) + status_text(status)
+    return "".join(f"{name:<22} {value}\n" for name, value in live.items()) + status_text(
+        status, narrow=shutil.get_terminal_size().columns < 120
+    )

@@ -1,5 +1,6 @@
 """Served features on MQTT: a JSON array of samples on one topic for each symbol."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.columns import to_numpy
+from streamguard.errors import InputError
 from streamguard.live.broker import FEATURES, Broker, topic
+
+_RETRY_SECONDS = 0.5
 
 
 def feature_messages(samples: pa.Table, prefix: str) -> dict[str, bytes]:
@@ -29,13 +33,24 @@ def feature_messages(samples: pa.Table, prefix: str) -> dict[str, bytes]:
 async def live_features(
     broker: str | Broker, symbols: list[str] | None = None, *, topic_prefix: str = FEATURES
 ) -> AsyncIterator[dict[str, Any]]:
-    """Each sample that a running guard serves from now on: its symbol, t0 and features."""
-    at = Broker.at(broker)
-    async with aiomqtt.Client(
-        at.host, at.port, username=at.username, password=at.password, tls_context=at.tls
-    ) as client:
-        for wanted in [topic(topic_prefix, s) for s in symbols or []] or [f"{topic_prefix}/+"]:
-            await client.subscribe(wanted)
-        async for message in client.messages:
-            for sample in msgspec.json.decode(message.payload):
-                yield sample
+    """Each sample that a running guard serves from now on: its symbol, t0 and features.
+
+    A lost connection is made again. The samples served in between are missed.
+    """
+    at, ever_connected = Broker.at(broker), False
+    names = [symbols] if isinstance(symbols, str) else symbols or []
+    wanted = [topic(topic_prefix, symbol) for symbol in names] or [f"{topic_prefix}/+"]
+    while True:
+        try:
+            async with aiomqtt.Client(
+                at.host, at.port, username=at.username, password=at.password, tls_context=at.tls
+            ) as client:
+                await client.subscribe([(name, 0) for name in wanted])
+                ever_connected = True
+                async for message in client.messages:
+                    for sample in msgspec.json.decode(message.payload):
+                        yield sample
+        except aiomqtt.MqttError as error:
+            if not ever_connected:
+                raise InputError(f"cannot connect to {at}: {error}") from None
+            await asyncio.sleep(_RETRY_SECONDS)

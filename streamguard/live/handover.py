@@ -7,11 +7,9 @@ from pathlib import Path
 
 from streamguard.errors import InputError
 from streamguard.guard import Guard
-from streamguard.rebuilding import catch_up, followed_origin
+from streamguard.rebuilding import catch_up, followed_origin, inherit
 from streamguard.store import journal
 from streamguard.store.head import HEAD, read_head
-from streamguard.store.reader import Store
-from streamguard.store.retrains import carry_over
 from streamguard.store.writer import is_being_written
 
 log = logging.getLogger("streamguard")
@@ -63,7 +61,7 @@ def _take_over(guard: Guard, old_root: Path, stopping: threading.Event) -> bool:
         old.ledger.successor, old.changed = str(guard.writer.root), True
         old.commit()
         catch_up(guard, old_root)
-        carry_over(Store(old_root), Store(guard.writer.root))
+        inherit(old_root, guard.writer.root)
         # With the journal, this guard knows a message that the old one stored and the broker
         # sends again. Its position is committed first, so that nothing in it is taken twice.
         guard.ledger.journal, guard.changed = old.ledger.journal, True

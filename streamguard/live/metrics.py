@@ -1,5 +1,6 @@
 """A running guard's vital signs, for Prometheus and for a health check."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ def problems(service: Service) -> list[str]:
     if service.pipeline is not None and (failure := service.guard.ledger.failure):
         found.append(failure)
     return found + [
-        f"{t.name} has failed {t.failures} times" for t in service.triggers if t.failures
+        f"{t.name} is failing (attempts: {t.failures})" for t in service.triggers if t.failures
     ]
 
 
@@ -93,8 +94,8 @@ def _family(name: str, text: str, values: dict[Any, Any], *labels: str) -> Metri
 
 
 @contextmanager
-def serving_metrics(service: Service, host: str, port: int) -> Iterator[int]:
-    """Answer /metrics and /health on a thread. Yields the port."""
+def serving_metrics(service: Service, host: str, port: int) -> Iterator[None]:
+    """Answer /metrics and /health on a thread."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -120,7 +121,10 @@ def serving_metrics(service: Service, host: str, port: int) -> Iterator[int]:
         raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, name="streamguard-metrics", daemon=True).start()
     try:
-        yield server.server_port
+        logging.getLogger("streamguard").info(
+            "metrics on http://%s:%d/metrics", host, server.server_port
+        )
+        yield
     finally:
         server.shutdown()
         server.server_close()

@@ -146,7 +146,7 @@ class Outbox:
             self.changed.notify_all()
 
     def _on_connect_fail(self, *_: Any) -> None:
-        self._report("it cannot be reached, or its certificate is not trusted")
+        self._report("it cannot be reached" + (", or TLS failed" if self._broker.tls else ""))
 
     def _on_disconnect(self, *_: Any) -> None:
         if self.connected:

@@ -6,7 +6,8 @@ import random
 import secrets
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -92,7 +93,8 @@ class Service:
     def stop(self) -> None:
         self._stopping.set()
 
-    def run(self) -> None:
+    def run(self, alongside: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+        """`alongside` is entered once any guard that this one takes over from has left it."""
         settings = self.settings
         serve = self._serve if settings.features_topic else None
         with Guard(settings.store, settings.spec, on_features=serve, unattended=True) as self.guard:
@@ -102,7 +104,8 @@ class Service:
             if client_id is not None:
                 self.guard.start_serving()
                 self._client_id, self._marks = client_id, topics.topic(topics.MARKS, client_id)
-                asyncio.run(self._run())
+                with alongside():
+                    asyncio.run(self._run())
             if self._failure is not None:
                 self.guard.abandon()  # The journal has all that was acknowledged.
                 raise self._failure

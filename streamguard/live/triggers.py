@@ -4,11 +4,12 @@ import logging
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -120,9 +121,19 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
         "STREAMGUARD_TRAINING_SET": str(path),
         "STREAMGUARD_CERTIFICATE": str(certificate),
     }
+    # On a terminal, the live view would draw over what the command wrote there itself.
+    output = subprocess.PIPE if sys.stderr.isatty() else None
     process = subprocess.Popen(
-        command, shell=True, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+        command,
+        shell=True,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output and subprocess.STDOUT,
+        start_new_session=True,
     )
+    if process.stdout is not None:
+        threading.Thread(target=_relay, args=(process.stdout,), daemon=True).start()
     deadline = None
     while True:
         with suppress(subprocess.TimeoutExpired):
@@ -135,3 +146,9 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     if status != 0:
         raise StreamguardError(f"the command for fold {fold.number} exited with status {status}")
     log.info("retrained on fold %d", fold.number)
+
+
+def _relay(output: IO[bytes]) -> None:
+    with output:
+        for line in output:
+            print(line.decode(errors="replace").rstrip(), file=sys.stderr)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
 
+from streamguard.book_messages import SIDES, UPDATE_IDS
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError
 from streamguard.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
@@ -63,6 +64,15 @@ class JsonTick(Struct, gc=False, forbid_unknown_fields=True):
     side: int | str | None = None
     source: str | None = None
     source_seq: Count | None = None
+    bids: list[tuple[float, float]] | None = None
+    asks: list[tuple[float, float]] | None = None
+    snapshot: bool | None = None
+    first_update: Count | None = None
+    last_update: Count | None = None
+    previous_update: Count | None = None
+    name: str | None = None
+    known_at: Stamp | str | None = None
+    value: float | None = None
     heartbeat: Stamp | str | None = None
     symbols: list[str] | None = None
 
@@ -70,6 +80,11 @@ class JsonTick(Struct, gc=False, forbid_unknown_fields=True):
 _decode_ticks = msgspec.json.Decoder(JsonTick | list[JsonTick], strict=False).decode
 _decode_objects = msgspec.json.Decoder(dict[str, Any] | list[dict[str, Any]]).decode
 _decode_header = msgspec.json.Decoder(Header).decode
+_OTHER_COLUMNS = {
+    **dict.fromkeys(("source_seq", *UPDATE_IDS), pa.int64()),
+    **dict.fromkeys(SIDES, pa.list_(pa.list_(pa.float64(), 2))),
+    "snapshot": pa.bool_(),
+}
 _ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1")
 
 
@@ -97,8 +112,18 @@ def _json(payload: bytes) -> list[JsonTick]:
     _require_few(len(ticks))
     for tick in ticks:
         if tick.bid is None and tick.ask is None and tick.price is None and tick.heartbeat is None:
-            raise InputError("a tick needs bid and ask, or price")
+            _require_other_kind(tick)
     return ticks
+
+
+def _require_other_kind(tick: JsonTick) -> None:
+    if tick.bids is not None or tick.asks is not None:
+        if tick.snapshot is None:
+            raise InputError("a book message needs 'snapshot': true or false")
+    elif tick.name is None:
+        raise InputError("a tick needs bid and ask, or price")
+    elif tick.known_at is None:
+        raise InputError("an external value needs 'known_at', the time at which it became known")
 
 
 def _json_with_other_keys(payload: bytes) -> list[JsonTick]:
@@ -156,8 +181,12 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
         if (cells := column(name)) is not None:
             stamps = _stamps(cells)
             times = np.where(to_numpy(stamps.is_valid().cast("int8")), to_numpy(stamps), times)
+    is_value = np.zeros(len(ticks), bool)
+    if (cells := column("known_at")) is not None:
+        is_value = np.array([cell is not None for cell in cells])
+    # A value's `time` is what it describes, which its arrival cannot stand for.
     columns = {
-        "time": to_arrow(times, TIME),
+        "time": to_arrow(times, TIME, ~is_value | (times != arrival_times)),
         "symbol": _words(column("symbol") or [None] * len(ticks)),
     }
     for names in (("bid", "ask"), ("bid_size", "ask_size"), ("price", "size")):
@@ -169,8 +198,15 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
     for name, convert in (("event_time", _stamps), ("side", _words), ("source", _words)):
         if (cells := column(name)) is not None:
             columns[name] = convert(cells)
-    if (cells := column("source_seq")) is not None:
-        columns["source_seq"] = pa.array(cells, pa.int64())
+    for name, kind in _OTHER_COLUMNS.items():
+        if (cells := column(name)) is not None:
+            columns[name] = pa.array(cells, kind)
+    if is_value.any():
+        columns["name"], columns["known_at"] = (
+            _words(column("name") or [None] * len(ticks)),
+            _stamps(column("known_at") or []),
+        )
+        columns["value"] = pa.array([tick.value for tick in ticks], pa.float64())
     return pa.table(columns)
 
 

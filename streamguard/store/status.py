@@ -1,5 +1,6 @@
 """A store's state in plain values, from `head.json` alone."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from streamguard.ledger import SUGGESTED_GAPS, Ledger
 from streamguard.limits import MAX_OPEN_LABELS
 from streamguard.spec import Spec
 from streamguard.store.head import Head
-from streamguard.times import SECOND, format_duration, format_time, optional_time
+from streamguard.times import SECOND, UNITS, format_duration, format_time, optional_time
 
 _MANY_CENSORED = 0.1
 
@@ -45,6 +46,7 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
                 "open_labels": symbol.open_labels,
                 "effective_sample_size": symbol.uniqueness,
                 "ignored": symbol.ignored,
+                "delayed_trades": symbol.delayed_trades,
                 "gaps": symbol.gaps,
             }
             for name, symbol in sorted(ledger.symbols.items())
@@ -119,7 +121,10 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     elif ledger.waiting > _MANY_CENSORED * samples:
         inputs = ", ".join(sorted(spec.other_symbols | spec.series))
         found.append(f"{ledger.waiting:,} samples wait for {inputs} to reach their t0.")
-    if censored > _MANY_CENSORED * samples:
+    found += _feed_notes(spec, ledger)
+    if 2 * ledger.ignored["crossed"] > sum(s.quotes for s in symbols):
+        found.append("Most quotes are crossed. Are the bid and ask columns swapped?")
+    elif censored > _MANY_CENSORED * samples:
         found.append(f"{censored / samples:.0%} of the samples are censored. {_cure(spec, ledger)}")
     if skipped := sum(s.skipped_samples for s in symbols):
         found.append(
@@ -127,6 +132,28 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
             f"{MAX_OPEN_LABELS:,} labels open. Rebuild with a spec that samples less often."
         )
     return found
+
+
+def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
+    clocks = {name: clock for name, clock in ledger.clocks().items() if name not in spec.series}
+    if delayed := sum(symbol.delayed_trades for symbol in ledger.symbols.values()):
+        yield (
+            f"{delayed:,} trades came over max_lateness behind their symbol's quotes. Features "
+            "count them from when they came, as a live model would have."
+        )
+    behind = [
+        name for name, clock in clocks.items() if clock + spec.max_lag < (ledger.watermark or clock)
+    ]
+    if behind:
+        newest = max(clocks, key=lambda name: clocks[name])
+        yield (
+            f"Folds clear without waiting for {', '.join(behind[:5])}"
+            f"{' and others' * (len(behind) > 5)}, "
+            f"more than max_lag behind {newest} at {format_time(clocks[newest])}. If that time is "
+            "a mistake, `streamguard rebuild --end` leaves it out."
+        )
+    if any(0 < clock < 60 * UNITS["d"] for clock in clocks.values()):
+        yield "Some times are in 1970. An integer time in Python or over MQTT is in nanoseconds."
 
 
 def _cure(spec: Spec, ledger: Ledger) -> str:

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import TIME, Array, to_numpy
+from streamguard.columns import TIME, Array, to_arrow, to_numpy
 from streamguard.errors import InputError, suggestion
+from streamguard.hours import Calendar
 from streamguard.spec import Spec, Weights, convert
 from streamguard.store import certificate, sql
 from streamguard.store.files import draft_of
 from streamguard.store.head import Segment
+from streamguard.store.segments import checked_contents
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.status import notes
 from streamguard.times import Duration, format_duration, format_time
@@ -67,6 +70,7 @@ class Rows:
 @dataclass(repr=False)
 class TrainingSet(Rows):
     claims: certificate.Certificate  # all but the hash of the rows, which is taken on demand
+    calendar: Calendar = field(default_factory=Calendar)
     why_empty: str | None = None
 
     @cached_property
@@ -127,7 +131,7 @@ class TrainingSet(Rows):
 
         self._require_rows()
         features = self.table.select(self.feature_names)
-        t0, symbol = self.table["t0"], self.table["symbol"]
+        t0, symbol = self._on_trading_clock("t0"), self.table["symbol"]
         return suggest_embargo(features, t0, train=slice(None), symbol=symbol, threshold=threshold)
 
     def _labels(self, embargo: Any, walk_forward: bool) -> dict[str, Any]:
@@ -140,11 +144,15 @@ class TrainingSet(Rows):
                 "features after a test set could read its prices. Only walk_forward may shorten it"
             )
         return {
-            "t0": self.table["t0"],
-            "t1": self.table["t1"],
+            "t0": self._on_trading_clock("t0"),
+            "t1": self._on_trading_clock("t1"),
             "horizon": self.spec.label.horizon,
             "embargo": length,
         }
+
+    def _on_trading_clock(self, name: str) -> pa.Array:
+        """Where a horizon or an embargo in days has the same length over a weekend."""
+        return to_arrow(self.calendar.to_trading(to_numpy(self.table[name])), TIME)
 
     def _require_rows(self) -> None:
         if self.why_empty:
@@ -155,6 +163,8 @@ class TrainingSet(Rows):
         self._require_rows()
         if not Path(path).parent.is_dir() or Path(path).is_dir():
             raise InputError(f"cannot write {path}: name a file in a folder that exists")
+        if Path(path).exists() and Path(path).stat().st_size and not _is_export(Path(path)):
+            raise InputError(f"{path} exists, and is not an earlier export. Name another file")
         metadata = {certificate.METADATA_KEY: msgspec.json.encode(self.certificate)}
         draft = draft_of(Path(path))
         try:
@@ -168,6 +178,12 @@ class TrainingSet(Rows):
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _is_export(path: Path) -> bool:
+    with suppress(pa.ArrowException, OSError), path.open("rb") as file:
+        return certificate.METADATA_KEY in (pq.read_metadata(file).metadata or {})
+    return False
 
 
 def training_set(
@@ -185,10 +201,12 @@ def training_set(
     cutoff = watermark if cutoff is None else cutoff
     weights = chosen_weights(spec.weights, options)
     segments, _ = overlapping(snapshot, snapshot.train_start(cutoff), cutoff)
+    for segment in segments:  # Nothing is certified from a file that is not as it was committed.
+        checked_contents(snapshot.root, segment)
     with snapshot.connect(["training_set"], segments) as connection:
         table = call_macro(connection, "training_set", sql.literal(format_time(cutoff)), weights)
     claims = training_claims(snapshot, cutoff, fold, weights)
-    result = TrainingSet(table, list(spec.features), claims)
+    result = TrainingSet(table, list(spec.features), claims, snapshot.calendar)
     if len(table) == 0:
         result.why_empty = _why_empty(snapshot, cutoff, claims.left_out)
         warnings.warn(result.why_empty, stacklevel=3)
