@@ -56,12 +56,15 @@ class Completer:
         self._spec, self._calendar, self._ledger, self._tape = spec, calendar, ledger, tape
         self._features = WindowFeatures(spec, calendar)
         self._retry_at = 0.0
-        # What the store held on opening is read back from it, if a window reaches that far.
+        self.matured, self.served = Queue(), Queue()
+        self.note_store()
+
+    def note_store(self) -> None:
+        """The ticks so far are read back from the segments, if a window reaches that far."""
         self._new_from = {
             name: max(t or NEVER for t in (s.clock, s.latest_trade, s.latest_value)) + 1
-            for name, s in ledger.symbols.items()
+            for name, s in self._ledger.symbols.items()
         }
-        self.matured, self.served = Queue(), Queue()
 
     def note_ticks(self, stored: pa.Table, spans: list[Span]) -> None:
         for symbol, start, stop in spans:

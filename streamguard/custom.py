@@ -7,12 +7,13 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from streamguard.errors import InputError, suggestion
+from streamguard.errors import FeatureError, InputError, suggestion
+from streamguard.spec import Spec
 from streamguard.times import Duration
 
 QUOTE_ARRAYS = ("time", "bid", "ask", "mid", "bid_size", "ask_size")
@@ -111,7 +112,11 @@ def _describe(value: Any, seen: set[int]) -> str:
 
 def is_installed(thing: Any) -> bool:
     """A library's code is named and not read, so that upgrading it does not stop a store."""
-    file = getattr(inspect.getmodule(thing), "__file__", None)
+    file = (
+        thing.__code__.co_filename
+        if isinstance(thing, FunctionType)
+        else getattr(thing, "__file__", None)
+    )
     if file is None:
         return isinstance(thing, ModuleType)
     return "site-packages" in file or Path(file).is_relative_to(Path(inspect.__file__).parent)
@@ -162,5 +167,29 @@ def _run_file(path: Path) -> ModuleType:
     module = ModuleType(f"streamguard_features_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        # Its functions then travel to a cluster by value, with no need for the file there.
+        del sys.modules[module.__name__]
     return module
+
+
+def missing_code(name: str) -> str:
+    return (
+        f"the feature {name!r} is your own code, which a store never loads by itself. "
+        "Give the spec again (--spec), with the code as it was"
+    )
+
+
+def require_code(spec: Spec) -> None:
+    for name, entry in spec.features.items():
+        if entry.kind == "custom" and entry.code_sha256 not in DEFINED:
+            raise FeatureError(missing_code(name))
+
+
+def portable_code(spec: Spec) -> dict[str, CustomFeature]:
+    """A spec's own features, in a form that can be sent to another machine."""
+    require_code(spec)
+    hashes = [entry.code_sha256 for entry in spec.features.values() if entry.code_sha256]
+    return {digest: replace(DEFINED[digest], loop=None) for digest in hashes}

@@ -13,18 +13,18 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.columns import concat, from_text, to_arrow, with_columns
+from streamguard.custom import require_code
 from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import FOREVER
 from streamguard.engine.serving import Server
-from streamguard.engine.windows import require_code
 from streamguard.errors import FeatureError, InputError
 from streamguard.external import refuse_late
 from streamguard.folding import clear_folds
 from streamguard.intake import recover
 from streamguard.ledger import Ledger, SymbolLedger
 from streamguard.limits import MAX_SOURCES, MAX_SYMBOLS
-from streamguard.recording import Recorder
+from streamguard.recovery import resume, save_checkpoint
 from streamguard.sequencing import sequence
 from streamguard.spec import Spec
 from streamguard.store.writer import Writer
@@ -81,7 +81,7 @@ class Guard:
 
     def _return_to_last_commit(self) -> None:
         self.writer.discard()
-        self.recorder = Recorder(self.writer)
+        self.recorder, self._checkpointed = resume(self.writer)
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
         self._refold_after: int | None = None
@@ -138,10 +138,15 @@ class Guard:
                 self.writer.commit(self.ledger, self.recorder.replaced_tables())
                 self._refold_after, self._refolded, self.changed = None, set(), False
                 if time.monotonic() - self._checkpointed_at > _CHECKPOINT_SECONDS:
-                    self.recorder.save_checkpoint()
-                    self._checkpointed_at = time.monotonic()
+                    self._save_checkpoint()
             self._raise_failure("Its ticks are stored, and their samples wait")
         return self.writer.head.commit.snapshot
+
+    def _save_checkpoint(self) -> None:
+        if self._checkpointed != self.writer.head.commit.snapshot:
+            save_checkpoint(self.writer, self.recorder)
+            self._checkpointed = self.writer.head.commit.snapshot
+        self._checkpointed_at = time.monotonic()
 
     def _raise_failure(self, consequence: str) -> None:
         if self.ledger.failure is not None and not self._unattended:
@@ -153,7 +158,7 @@ class Guard:
             with self._closing_on_failure():
                 self.changed |= self.writer.finish_compaction()
                 self.commit()
-                self.recorder.save_checkpoint()
+                self._save_checkpoint()
             self._closed = True
             self.writer.close(undo_creation=not keep_empty)
 

@@ -17,48 +17,27 @@ from streamguard.columns import (
 )
 from streamguard.completing import Completer
 from streamguard.engine import boundaries
-from streamguard.engine.books import new_book
-from streamguard.engine.compiling import SOURCES_HASH
 from streamguard.engine.depth import Assembler
 from streamguard.engine.driver import Engine
-from streamguard.engine.grouping import Span, by_symbol
-from streamguard.engine.layout import NEVER, Book, Feed
+from streamguard.engine.grouping import Span
+from streamguard.engine.layout import NEVER, Feed
 from streamguard.engine.serving import Server
-from streamguard.ledger import SUGGESTED_GAPS, SymbolLedger
-from streamguard.store import checkpoint
-from streamguard.store.history import as_received
-from streamguard.store.segments import read_table
-from streamguard.store.tape import Tape
-from streamguard.store.writer import Writer
+from streamguard.hours import Calendar
+from streamguard.ledger import SUGGESTED_GAPS, Ledger, SymbolLedger
+from streamguard.spec import Spec
+from streamguard.store.staging import Stager
 from streamguard.times import Duration
 
 _SUGGESTED_GAP_LENGTHS = np.array([Duration(text) for text in SUGGESTED_GAPS])
 
 
 class Recorder:
-    def __init__(self, writer: Writer) -> None:
-        """Bring an engine to the state of the store's last commit."""
-        self._writer = writer
-        self.ledger = writer.head.ledger()
-        self.engine = Engine(writer.spec, calendar=writer.calendar)
+    def __init__(self, stager: Stager, spec: Spec, calendar: Calendar, ledger: Ledger) -> None:
+        self._stager, self._spec, self._calendar, self.ledger = stager, spec, calendar, ledger
+        self.engine = Engine(spec, self.take_samples, self._record_gaps, calendar)
+        self.assembler = Assembler(spec)
         self.server: Server | None = None
-        template = new_book(len(writer.spec.kernel_features))
-        self._saved, books = checkpoint.load(writer.root, writer.head, SOURCES_HASH, template)
-        self.engine.books = {symbol: Book(*arrays) for symbol, arrays in books.items()}
-        for stored in read_table(writer.root, writer.head, "ticks", self._saved):
-            ticks, spans = by_symbol(as_received(stored))
-            self.engine.run(self.engine.feed(ticks), spans)
-        self.engine.on_samples = self._record_samples
-        self.engine.on_gaps = self._record_gaps
-        self.assembler = Assembler(writer.spec)
-        for saved in read_table(writer.root, writer.head, "books"):
-            self.assembler.restore(saved.drop_columns("snapshot"))
         self.completer: Completer | None = None
-        if writer.spec.features.keys() - writer.spec.kernel_features.keys():
-            tape = Tape(writer.root, writer.spec, lambda: writer.head.segments + writer.written())
-            self.completer = Completer(writer.spec, writer.calendar, self.ledger, tape)
-            for waiting in read_table(writer.root, writer.head, "waiting"):
-                self.completer.matured.add(waiting.drop_columns("snapshot"))
 
     def replaced_tables(self) -> dict[str, list[pa.Table]]:
         """What each commit saves afresh."""
@@ -84,14 +63,7 @@ class Recorder:
         if fresh is not None and self.ledger.failure is None:
             completer.served.add(fresh)
         done = completer.complete(completer.served)
-        return concat(done).select(["symbol", "t0", *self._writer.spec.features]) if done else None
-
-    def save_checkpoint(self) -> None:
-        """Call only straight after a commit, when the engine holds just what the store does."""
-        head = self._writer.head
-        if head.commit.snapshot != self._saved:
-            checkpoint.save(self._writer.root, head, SOURCES_HASH, dict(self.engine.books))
-            self._saved = head.commit.snapshot
+        return concat(done).select(["symbol", "t0", *self._spec.features]) if done else None
 
     def record(self, ticks: pa.Table, spans: list[Span]) -> None:
         """Take ticks as `by_symbol` gives them."""
@@ -117,7 +89,7 @@ class Recorder:
             seq=to_arrow(seq),
             reason=to_arrow(feed.reason, valid=feed.reason != codes.ACCEPTED),
         )
-        self._writer.stage("ticks", stored)
+        self._stager.stage("ticks", stored)
         if self.completer is not None:
             self.completer.note_ticks(stored, spans)
             self.complete()
@@ -144,7 +116,7 @@ class Recorder:
                 accepted = is_trade & (reasons == codes.ACCEPTED)
                 delay = feed.time[start:stop] - received[start:stop]
                 ledger.delayed_trades += int(
-                    np.count_nonzero(accepted & (delay > self._writer.spec.max_lateness))
+                    np.count_nonzero(accepted & (delay > self._spec.max_lateness))
                 )
                 latest = int(np.where(accepted, feed.time[start:stop], NEVER).max())
                 if latest != NEVER:
@@ -154,7 +126,7 @@ class Recorder:
                     if reason and count:
                         _add(ledger.ignored, reason, int(count))
 
-    def _record_samples(self, samples: pa.Table) -> None:
+    def take_samples(self, samples: pa.Table) -> None:
         if self.server is not None:
             self.server.note_matured(samples)
         if self.completer is not None:
@@ -183,16 +155,14 @@ class Recorder:
             ledger.censored += int(censored)
             ledger.uniqueness += uniqueness
         self.schedule(samples)
-        self._writer.stage("samples", samples)
+        self._stager.stage("samples", samples)
 
     def schedule(self, samples: pa.Table) -> None:
         """Count the uncensored samples into the folds to come."""
         if "t1" in samples.column_names:
             usable = present(samples["t1"])
             t0, known_time = (to_numpy(samples[name])[usable] for name in ("t0", "known_time"))
-            boundaries.count_rows(
-                self._writer.spec, self._writer.calendar, self.ledger.schedule, t0, known_time
-            )
+            boundaries.count_rows(self._spec, self._calendar, self.ledger.schedule, t0, known_time)
 
     def _record_gaps(self, gaps: pa.Table) -> None:
         lengths = to_numpy(gaps["end_time"]) - to_numpy(gaps["start_time"])
@@ -202,7 +172,7 @@ class Recorder:
             _add(self.ledger.symbols[symbol].gaps, cause, 1)
             if cause == "silence":
                 _add(self.ledger.silences, SUGGESTED_GAPS[position], 1)
-        self._writer.stage("gaps", gaps)
+        self._stager.stage("gaps", gaps)
 
 
 def _add(counts: dict[str, int], key: str, count: int) -> None:

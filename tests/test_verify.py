@@ -178,9 +178,9 @@ def test_a_faulty_writer_is_caught_although_its_hashes_match(
 @pytest.mark.parametrize("sampling", [{"ticks": 3}, {"cusum_bps": 2}])
 @pytest.mark.parametrize("row", [0, 5, -1])
 def test_a_missing_event_sample_is_caught(path, monkeypatch, sampling, row):
-    record = recording.Recorder._record_samples
+    record = recording.Recorder.take_samples
     monkeypatch.setattr(
-        recording.Recorder, "_record_samples", lambda r, t: record(r, without_row(t, row % len(t)))
+        recording.Recorder, "take_samples", lambda r, t: record(r, without_row(t, row % len(t)))
     )
     make_store(path, TICKS, SPEC | {"sampling": sampling})
     assert any("the store lacks it" in fault for fault in sg.verify(path).faults)

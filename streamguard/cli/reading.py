@@ -9,6 +9,10 @@ from typer import Argument, Option
 from streamguard.cli.options import Json, StorePath, load_spec
 from streamguard.errors import InputError
 
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on this Dask cluster, over a shared file system."),
+]
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
 
 
@@ -52,24 +56,13 @@ def export(
     snapshot: SnapshotNumber = None,
 ) -> None:
     """Write a training set as one Parquet file that carries its certificate."""
-    import warnings
-
     from streamguard.store.reader import Store
 
-    if fold is not None and cutoff is not None:
-        raise InputError("give --fold or --cutoff, not both")
-    opened = Store(store, snapshot)
     weights = {"weight": weight, "decay": decay, "oldest": oldest, "half_life": half_life}
-    with warnings.catch_warnings(action="ignore"):  # An empty set is refused below, with the cause.
-        if fold is None:
-            train = opened.training_set(cutoff, **weights)
-        else:
-            train = opened.fold(fold).training_set(**weights)
-    train.export(output)
+    claims = Store(store, snapshot).export(output, cutoff, fold=fold, **weights)
     print(
-        f"{output}: {len(train):,} rows known at {train.claims.cutoff}, "
-        f"effective sample size {train.effective_sample_size:,.1f}, "
-        f"snapshot {train.claims.snapshot}"
+        f"{output}: {claims['rows']:,} rows known at {claims['cutoff']}, "
+        f"from snapshot {claims['snapshot']}"
     )
 
 
@@ -86,6 +79,7 @@ def verify(
     spec: Annotated[
         Path | None, Option(help="For --replay: the spec that names your own features' code.")
     ] = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Check a store or a training set for damage and for leaks."""
@@ -96,7 +90,12 @@ def verify(
     if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
         raise InputError(f"--stops takes a number or all, not {stops!r}")
     verdict = verify(
-        store, file, replay=replay, stops=None if stops == "all" else int(stops), seed=seed
+        store,
+        file,
+        replay=replay,
+        stops=None if stops == "all" else int(stops),
+        seed=seed,
+        scheduler=scheduler,
     )
     if json:
         print_json({"ok": verdict.ok} | vars(verdict))

@@ -1,5 +1,8 @@
 """Book messages turned into quotes that carry their best levels, and the features of those."""
 
+from collections.abc import Iterable
+from copy import copy
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -98,6 +101,17 @@ class Assembler:
                     make_table(keys | top | {"last_update": _numbers(states["top_update"])})
                 )
         return rows + list(self._waiting.values())
+
+    def split_off(self, symbols: Iterable[str]) -> "Assembler":
+        """A new assembler that takes over the books of these symbols."""
+        other = copy(self)
+        other._ladders = {s: self._ladders.pop(s) for s in symbols if s in self._ladders}
+        other._waiting = {s: self._waiting.pop(s) for s in other._ladders if s in self._waiting}
+        return other
+
+    def merge(self, other: "Assembler") -> None:
+        self._ladders |= other._ladders
+        self._waiting |= other._waiting
 
     def restore(self, saved: pa.Table) -> None:
         self.assemble(*by_symbol(saved))

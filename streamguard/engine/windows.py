@@ -13,7 +13,14 @@ import numba
 import numpy as np
 
 from streamguard.columns import Array
-from streamguard.custom import DEFINED, OTHER, TRADE_ARRAYS, CustomFeature, is_installed
+from streamguard.custom import (
+    DEFINED,
+    OTHER,
+    TRADE_ARRAYS,
+    CustomFeature,
+    is_installed,
+    missing_code,
+)
 from streamguard.engine.compiling import kernel
 from streamguard.errors import FeatureError
 from streamguard.hours import Calendar
@@ -80,7 +87,7 @@ class WindowFeatures:
     ) -> Array:
         custom = DEFINED.get(feature.code_sha256 or "")
         if custom is None:
-            raise FeatureError(_missing_code(name))
+            raise FeatureError(missing_code(name))
         arguments: list[Array] = []
         streams: dict[str, Arrays] = {}
         bounds: dict[tuple[str, bool], tuple[Array, Array]] = {}
@@ -105,19 +112,6 @@ class WindowFeatures:
                 f"{failure.problem}"
             )
         return np.where(np.isfinite(values), values, np.nan)
-
-
-def require_code(spec: Spec) -> None:
-    for name, feature in spec.features.items():
-        if feature.kind == "custom" and feature.code_sha256 not in DEFINED:
-            raise FeatureError(_missing_code(name))
-
-
-def _missing_code(name: str) -> str:
-    return (
-        f"the feature {name!r} is your own code, which a store never loads by itself. "
-        "Give the spec again (--spec), with the code as it was"
-    )
 
 
 def _run(

@@ -17,7 +17,7 @@ import msgspec
 import paho.mqtt.client as mqtt
 import pyarrow as pa
 
-from streamguard.engine.windows import require_code
+from streamguard.custom import require_code
 from streamguard.errors import InputError, StreamguardError
 from streamguard.guard import Guard
 from streamguard.intake import Intake

@@ -90,11 +90,11 @@ def announcement(fold: Fold) -> dict[str, Any]:
     return {
         "store": str(fold.store.path),
         "fold": fold.number,
-        "train_start": fold.train.certificate["train_start"],
+        "train_start": fold.certificate["train_start"],
         "cutoff": text(fold.cutoff),
         "test_start": text(fold.test_start),
         "behind": fold.behind,
-        "certificate": fold.train.certificate,
+        "certificate": fold.certificate,
     }
 
 
@@ -103,7 +103,7 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     folder = fold.store.path / EXPORTS
     folder.mkdir(exist_ok=True)
     path = folder / f"fold-{fold.number:06}.parquet"
-    fold.train.export(path)
+    fold.certificate = fold.store.export(path, fold=fold.number)
     for old in sorted(folder.glob("fold-*.parquet"))[:-_KEPT_EXPORTS] + list(
         folder.glob(".*.draft")
     ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -9,11 +10,11 @@ import pyarrow.parquet as pq
 
 from streamguard.errors import DamagedStore, InputError
 from streamguard.spec import SAMPLE_COLUMNS, Weights, convert
-from streamguard.store.certificate import METADATA_KEY, Certificate, hash_rows
+from streamguard.store.certificate import METADATA_KEY, Certificate, hash_batches
 from streamguard.store.head import Commit, Segment, sha256
 from streamguard.store.segments import checked_contents, read_table
+from streamguard.store.selection import training_claims
 from streamguard.store.snapshot import Snapshot
-from streamguard.store.training import training_claims
 from streamguard.times import parse_time
 
 
@@ -55,25 +56,35 @@ def _chain_faults(latest: Snapshot) -> Iterator[str]:
             yield f"{latest.root / path} is not as the chain of commits has it"
 
 
-def read_export(path: Path) -> tuple[pa.Table, Certificate]:
+class Export(NamedTuple):
+    path: Path
+    claims: Certificate
+    columns: list[str]
+    rows: int
+    content_sha256: str
+
+
+def read_export(path: Path) -> Export:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file).read()
-        text = (table.schema.metadata or {}).get(METADATA_KEY)
-        if text is None:
-            raise DamagedStore(f"{path} has no certificate. `streamguard export` writes one")
+        with path.open("rb") as raw:
+            file = pq.ParquetFile(raw)
+            text = (file.metadata.metadata or {}).get(METADATA_KEY)
+            if text is None:
+                raise DamagedStore(f"{path} has no certificate. `streamguard export` writes one")
+            digest = hash_batches(file.iter_batches())
         claims = msgspec.json.decode(text, type=Certificate)
         parse_time(claims.cutoff)
         convert(claims.weights, Weights)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DamagedStore(f"{path} is damaged, or is not a training set: {error}") from None
-    return table, claims
+    return Export(path.resolve(), claims, file.schema_arrow.names, file.metadata.num_rows, digest)
 
 
-def origin_fault(latest: Snapshot, table: pa.Table, claims: Certificate) -> str | None:
+def origin_fault(latest: Snapshot, export: Export) -> str | None:
     """Why the set cannot be compared with this store at all."""
+    claims = export.claims
     if claims.store_id != latest.commit.store_id:
         return "it was exported from another store"
     if not 0 <= claims.snapshot <= latest.commit.snapshot:
@@ -84,13 +95,14 @@ def origin_fault(latest: Snapshot, table: pa.Table, claims: Certificate) -> str 
     if pinned.commit.watermark is None or parse_time(claims.cutoff) > pinned.commit.watermark:
         return "its cutoff is after its snapshot's watermark"
     expected = [*SAMPLE_COLUMNS, *latest.spec.features, "weight"]
-    if table.column_names != expected:
+    if export.columns != expected:
         return f"its columns should be {', '.join(expected)}"
     return None
 
 
-def certificate_faults(pinned: Snapshot, table: pa.Table, claims: Certificate) -> Iterator[str]:
-    if hash_rows(table) != claims.content_sha256 or len(table) != claims.rows:
+def certificate_faults(pinned: Snapshot, export: Export) -> Iterator[str]:
+    claims = export.claims
+    if (export.content_sha256, export.rows) != (claims.content_sha256, claims.rows):
         yield "the rows do not match the certificate's hash and count"
     cutoff = parse_time(claims.cutoff)
     if claims.fold is not None:

@@ -25,7 +25,7 @@ from streamguard.completing import with_window_features
 from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.engine.windows import WindowFeatures, require_code
+from streamguard.engine.windows import WindowFeatures
 from streamguard.proof.rules import Checker
 from streamguard.store.history import as_received, release_times
 from streamguard.store.segments import read_table
@@ -39,13 +39,17 @@ _TOLERANCE = 1e-9
 Seen = list[tuple[str, int, Array]]  # the symbol, t0 and features at each stop
 
 
-def replay_faults(checker: Checker, stops: int | None, seed: int, scratch: Path) -> Iterator[str]:
+def replay_faults(
+    checker: Checker, symbols: list[str], stops: int | None, seed: int, scratch: Path
+) -> Iterator[str]:
     """Replay up to the cutoff, stopping at `stops` rows (None for all) to ask for features."""
     connection, pinned = checker.connection, checker.snapshot
     finished = f"coalesce(epoch_ns(known_time) < {checker.values['waiting_from']}, true)"
     checked = {"checked": f"(FROM {checker.values['checked']} WHERE {finished})"}
     chosen = checker.query("stops", checked | {"seed": literal(seed), "stops": literal(stops)})
-    connection.execute(f"CREATE TEMP TABLE stops AS {chosen}")
+    ours = f"symbol IN ({', '.join(map(literal, symbols))})"
+    connection.execute(f"CREATE TEMP TABLE stops AS FROM ({chosen}) WHERE {ours}")
+    checked = {"checked": f"(FROM {checked['checked']} WHERE {ours})"}
     times = connection.execute("SELECT symbol, list(DISTINCT epoch_ns(t0)) FROM stops GROUP BY 1")
     stop_times = {symbol: sorted(t0) for symbol, t0 in times.fetchall()}
     numbers, windows = count(), _WindowReplay(pinned, stop_times)
@@ -56,8 +60,10 @@ def replay_faults(checker: Checker, stops: int | None, seed: int, scratch: Path)
     )
     cutoff = FOREVER if checker.cutoff is None else checker.cutoff
     replay = _Replay(engine, {symbol: t0[::-1] for symbol, t0 in stop_times.items()}, cutoff)
-    for stored in read_table(pinned.root, pinned.head, "ticks", until=pinned.commit.snapshot):
-        replay.feed(stored)
+    for stored in read_table(
+        pinned.root, pinned.head, "ticks", until=pinned.commit.snapshot, symbols=set(symbols)
+    ):
+        replay.feed(stored, set(symbols))
 
     replayed = f"(FROM {checker.values['stored_samples']} LIMIT 0)"
     if next(numbers):
@@ -79,7 +85,6 @@ class _WindowReplay:
     """Computes again the features that read windows of ticks, other symbols or external values."""
 
     def __init__(self, pinned: Snapshot, stops: dict[str, list[int]]) -> None:
-        require_code(pinned.spec)
         self._stops, self._features = stops, WindowFeatures(pinned.spec, pinned.calendar)
         self._tape = Tape(pinned.root, pinned.spec, lambda: pinned.head.segments)
         self._waiting_from = pinned.commit.waiting_from
@@ -115,9 +120,9 @@ class _Replay:
         self._held: dict[str, pa.Table] = {}
         self.seen: Seen = []
 
-    def feed(self, stored: pa.Table) -> None:
+    def feed(self, stored: pa.Table, symbols: set[str]) -> None:
         stored, spans = by_symbol(stored)
-        for symbol, start, stop in spans:
+        for symbol, start, stop in (span for span in spans if span[0] in symbols):
             rows = stored.slice(start, stop - start)
             release, self._clocks[symbol] = release_times(
                 rows, self._clocks.get(symbol, NEVER), self._engine.spec

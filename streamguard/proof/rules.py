@@ -48,11 +48,11 @@ class Checker:
         to_wall = self.snapshot.calendar.to_wall
         return [f"{symbol} at {format_time(to_wall(t0 or 0))}: {fault}" for t0, fault in found]
 
-    def store_faults(self) -> Iterator[str]:
-        """Check that every sample follows from the ticks, and every fold from the samples."""
+    def symbol_faults(self, symbols: list[str]) -> Iterator[str]:
+        """Check that every sample of these symbols follows from the ticks."""
         spec = self.snapshot.spec
         sampler = next(k for k, v in msgspec.structs.asdict(spec.sampling).items() if v is not None)
-        for symbol in self.symbols():
+        for symbol in symbols:
             one = {"symbol": literal(symbol)}
             for name in ("updates", f"sampling_{sampler}", "expected"):
                 self.connection.execute(self.query(name, one))
@@ -67,12 +67,11 @@ class Checker:
                         "window": literal(feature.window or 0),
                     }
                     yield from self._faults_of(symbol, "features", one | which)
-        yield from self.faults("folds")
 
     def symbols(self) -> list[str]:
-        tables = (self.values["stored_ticks"], self.values["stored_samples"])
-        query = " UNION ".join(f"SELECT symbol FROM {table}" for table in tables)
-        return sorted(symbol for (symbol,) in self.connection.execute(query).fetchall())
+        tables = (self.values[name] for name in ("stored_ticks", "stored_samples", "checked"))
+        query = " UNION ".join(f"SELECT DISTINCT symbol FROM {table}" for table in tables)
+        return sorted(symbol for (symbol,) in self.connection.execute(query).fetchall() if symbol)
 
     def export_faults(self, weights: Mapping[str, str]) -> Iterator[str]:
         yield from self.faults("boundaries")

@@ -1,15 +1,17 @@
 """Running the three checks on a store, or on one training set exported from it."""
 
+import glob
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from streamguard.columns import to_arrow
+from streamguard import custom
 from streamguard.errors import DamagedStore, InputError
 from streamguard.proof import integrity
 from streamguard.proof.rules import MOST_FAULTS, Checker
@@ -17,6 +19,7 @@ from streamguard.spec import Weights, convert
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.times import parse_time
+from streamguard.workers import Workers, workers
 
 DEFAULT_STOPS = 1000
 
@@ -42,7 +45,7 @@ class Verdict:
 
     def add(self, check: str, faults: Iterable[str]) -> bool:
         found = self.checks.setdefault(check, [])
-        found += islice(faults, MOST_FAULTS)
+        found += islice(faults, MOST_FAULTS - len(found))
         return not found
 
 
@@ -53,56 +56,94 @@ def verify(
     replay: bool = False,
     stops: int | None = DEFAULT_STOPS,
     seed: int = 0,
+    scheduler: str | None = None,
 ) -> Verdict:
     """Check a whole store, or the training set in `file`.
 
-    A replay stops at `stops` rows, chosen by `seed`, or at every row if that is None.
+    A replay stops at `stops` rows, chosen by `seed`, or at every row if that is None. With
+    `scheduler`, the address of a Dask cluster, its workers share the symbols.
     """
     if stops is not None and stops < 0:
         raise InputError(f"a replay cannot stop at {stops} rows")
     verdict = Verdict()
     try:
-        with reading(Path(store).resolve()) as latest, tempfile.TemporaryDirectory() as scratch:
+        with reading(Path(store).resolve()) as latest, workers(scheduler) as pool:
             if verdict.add("integrity", integrity.store_faults(latest)):
-                path = None if file is None else Path(file)
-                _check_contents(verdict, latest, path, replay, stops, seed, Path(scratch))
+                job = _job(verdict, latest, None if file is None else Path(file))
+                _run(verdict, job, pool, _Replay(stops, seed) if replay else None)
     except DamagedStore as error:
         verdict.add("integrity", [str(error)])
     return verdict
 
 
-def _check_contents(
-    verdict: Verdict,
-    pinned: Snapshot,
-    file: Path | None,
-    replay: bool,
-    stops: int | None,
-    seed: int,
-    scratch: Path,
-) -> None:
-    cutoff, verdict.rows = None, pinned.commit.samples
+class _Replay(NamedTuple):
+    stops: int | None
+    seed: int
+
+
+@dataclass
+class _Job:
+    """What any process needs to run a part of the checks."""
+
+    root: Path
+    snapshot: int
+    export: integrity.Export | None
+
+    @contextmanager
+    def checker(self) -> Iterator[Checker]:
+        with reading(self.root, self.snapshot) as pinned, pinned.connect([]) as connection:
+            connection.execute("SET TimeZone = 'UTC'")
+            if self.export is not None:
+                path = sql.literal(glob.escape(str(self.export.path)))
+                connection.execute(
+                    sql.render("checks/exported", pinned.bindings([]) | {"path": path})
+                )
+            yield Checker(connection, pinned, self.export and parse_time(self.export.claims.cutoff))
+
+    def set_faults(self) -> list[str]:
+        with self.checker() as checker:
+            if self.export is None:
+                return checker.faults("folds")
+            weights = sql.weight_bindings(convert(self.export.claims.weights, Weights))
+            return [*checker.export_faults(weights), *checker.faults("folds")]
+
+    def symbol_faults(self, symbols: list[str]) -> list[str]:
+        with self.checker() as checker:
+            return list(islice(checker.symbol_faults(symbols), MOST_FAULTS))
+
+    def replay_faults(self, symbols: list[str], replay: _Replay, code: Any) -> list[str]:
+        from streamguard.proof.replay import replay_faults  # Only this check needs numba.
+
+        custom.DEFINED.update(code)
+        with self.checker() as checker, tempfile.TemporaryDirectory() as scratch:
+            return list(replay_faults(checker, symbols, *replay, Path(scratch)))
+
+
+def _job(verdict: Verdict, latest: Snapshot, file: Path | None) -> _Job:
+    export, pinned, verdict.rows = None, latest, latest.commit.samples
     if file is not None:
-        table, claims = integrity.read_export(file)
-        if fault := integrity.origin_fault(pinned, table, claims):
+        export = integrity.read_export(file)
+        if fault := integrity.origin_fault(latest, export):
             raise DamagedStore(f"{file}: {fault}")
-        pinned = pinned.earlier(claims.snapshot)
-        cutoff, verdict.rows = parse_time(claims.cutoff), len(table)
-        found = integrity.certificate_faults(pinned, table, claims)
+        pinned, verdict.rows = latest.earlier(export.claims.snapshot), export.rows
+        found = integrity.certificate_faults(pinned, export)
         verdict.add("integrity", (f"{file}: {fault}" for fault in found))
     verdict.snapshot = pinned.commit.snapshot
-    with pinned.connect([]) as connection:
-        connection.execute(
-            f"SET TimeZone = 'UTC'; SET temp_directory = {sql.literal(str(scratch))}"
-        )
-        checker = Checker(connection, pinned, cutoff)
-        faults = checker.store_faults()
-        if file is not None:
-            numbered = table.append_column("_row", to_arrow(np.arange(len(table)) + 1))
-            connection.register("exported", numbered)
-            weights = sql.weight_bindings(convert(claims.weights, Weights))
-            faults = chain(checker.export_faults(weights), faults)
-        verdict.add("rules", faults)
-        if replay:
-            from streamguard.proof.replay import replay_faults  # Only this check needs numba.
+    return _Job(latest.root, pinned.commit.snapshot, export)
 
-            verdict.add("replay", replay_faults(checker, stops, seed, scratch))
+
+def _run(verdict: Verdict, job: _Job, pool: Workers, replay: _Replay | None) -> None:
+    with job.checker() as checker:
+        symbols, spec = checker.symbols(), checker.snapshot.spec
+    tasks: list[tuple[str, Callable[[], list[str]]]] = [("rules", job.set_faults)]
+    if replay is not None:
+        verdict.add("rules", [])
+        verdict.add("replay", [])
+        code = custom.portable_code(spec)
+        tasks += [
+            ("replay", partial(job.replay_faults, part, replay, code))
+            for part in pool.share(symbols)
+        ]
+    tasks += [("rules", partial(job.symbol_faults, part)) for part in pool.share(symbols)]
+    for (check, _), faults in zip(tasks, pool.run([task for _, task in tasks]), strict=True):
+        verdict.add(check, faults)

@@ -7,6 +7,7 @@ open the same one again. So each catalog has a name that is never used twice.
 import fcntl
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False
     }
+    # Made only if a query outgrows memory. By default it would be in the working directory.
+    config["temp_directory"] = f"{tempfile.gettempdir()}/streamguard-{secrets.token_hex(8)}"
     return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
 
 

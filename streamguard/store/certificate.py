@@ -1,6 +1,7 @@
 """What a training set claims about itself. `streamguard.proof` tests the claims."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import duckdb
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import __version__
-from streamguard.columns import from_text, present, to_numpy, whole
+from streamguard.columns import present, to_numpy, whole
 from streamguard.spec import Weights, spelled_out
 from streamguard.store.snapshot import Snapshot
 from streamguard.times import format_duration, format_time, optional_time
@@ -74,16 +75,53 @@ def describe(
     )
 
 
-def hash_rows(table: pa.Table) -> str:
-    """A hash of names and values that does not depend on how a file lays them out."""
-    digest = hashlib.sha256()
-    for name, chunks in zip(table.column_names, table.columns, strict=True):
-        column, words = whole(chunks), None
-        if pa.types.is_primitive(column.type) and not pa.types.is_boolean(column.type):
-            values = to_numpy(column)
-        else:
-            values, words = from_text(column.cast(pa.string()))
-        digest.update(msgspec.json.encode([name, len(column), values.dtype.str, words]))
-        digest.update(np.packbits(present(column), bitorder="little").data)
-        digest.update(values.data)
+class RowHash:
+    """A hash of names and values that depends neither on batches nor on how a file lays them out.
+
+    For each column it hashes one byte a row for presence, the values with 0 for null (for text,
+    their lengths), and the text end to end.
+    """
+
+    def __init__(self) -> None:
+        self._digests: list[list[Any]] = []
+
+    def add(self, batch: pa.Table | pa.RecordBatch) -> None:
+        if not self._digests:
+            self._digests = [
+                [hashlib.sha256(n.encode()) for _ in range(3)] for n in batch.schema.names
+            ]
+        for (presence, numbers, text), chunks in zip(self._digests, batch.columns, strict=True):
+            column = whole(chunks)
+            presence.update(present(column).data)
+            if pa.types.is_primitive(column.type) and not pa.types.is_boolean(column.type):
+                numbers.update(to_numpy(column).data)
+            elif len(column):
+                words = column.cast(pa.string()).drop_null()
+                offsets = np.frombuffer(
+                    words.buffers()[1], np.int32, len(words) + 1, 4 * words.offset
+                )
+                numbers.update(np.diff(offsets).data)
+                text.update((words.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+
+    def hexdigest(self) -> str:
+        return hashlib.sha256(
+            b"".join(d.digest() for column in self._digests for d in column)
+        ).hexdigest()
+
+
+def hash_batches(batches: Iterable[pa.Table | pa.RecordBatch]) -> str:
+    digest = RowHash()
+    for batch in batches:
+        digest.add(batch)
     return digest.hexdigest()
+
+
+def hash_rows(table: pa.Table) -> str:
+    return hash_batches(table.to_batches())
+
+
+def sealed(claims: Certificate, content_sha256: str) -> dict[str, Any]:
+    as_json: dict[str, Any] = msgspec.to_builtins(
+        msgspec.structs.replace(claims, content_sha256=content_sha256)
+    )
+    return as_json

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,9 @@ import numpy as np
 
 from streamguard.spec import Weights
 from streamguard.store import sql
-from streamguard.store.training import Rows, TrainingSet, call_macro, overlapping, training_set
+from streamguard.store.certificate import hash_batches, sealed
+from streamguard.store.selection import Selection, call_macro, in_utc, overlapping
+from streamguard.store.training import Rows, TrainingSet, training_set
 
 if TYPE_CHECKING:
     from streamguard.store.reader import Store
@@ -40,9 +43,20 @@ class Fold:
 
     def training_set(self, **weights: Any) -> TrainingSet:
         """`train`, with `weight`, `decay`, `oldest` or `half_life` other than the spec's."""
+        with self.selecting(weights) as selection:
+            return training_set(selection)
+
+    @contextmanager
+    def selecting(self, weights: Mapping[str, Any]) -> Iterator[Selection]:
         with self.store.reading() as latest:
             pinned = latest.earlier(self.snapshot)
-            return training_set(pinned, _nanoseconds(self.cutoff), weights, self.number)
+            yield Selection(pinned, _nanoseconds(self.cutoff), weights, self.number)
+
+    @cached_property
+    def certificate(self) -> dict[str, Any]:
+        """That of `train`, without holding its rows in memory."""
+        with self.selecting({}) as selection:
+            return sealed(selection.claims, hash_batches(selection.batches()))
 
     @property
     def test(self) -> Rows:
@@ -52,13 +66,19 @@ class Fold:
             segments, _ = overlapping(snapshot, _nanoseconds(self.test_start), end)
             weights = Weights(snapshot.spec.weights.scheme)
             with snapshot.connect(["fold_test"], segments) as connection:
-                table = call_macro(connection, "fold_test", sql.literal(self.number), weights)
+                table = in_utc(
+                    call_macro(
+                        connection, "fold_test", sql.literal(self.number), weights
+                    ).to_arrow_table()
+                )
         return Rows(table, list(snapshot.spec.features))
 
 
 def list_folds(store: Store, number: int | None = None) -> list[Fold]:
     with store.reading() as snapshot:
-        rows = snapshot.rows("reading/folds", number=sql.literal(number))
+        rows = snapshot.rows(
+            "reading/folds", snapshot.head.segments_of("folds"), number=sql.literal(number)
+        )
     return [
         Fold(
             fold,

@@ -1,6 +1,7 @@
 """Commit records, and `head.json`, which holds the latest. Replacing that file is the commit."""
 
 import hashlib
+from collections.abc import Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ FORMAT = 1
 HEAD = "head.json"
 
 
-class Segment(Struct, frozen=True):
+class Segment(Struct, frozen=True, omit_defaults=True):
     """One immutable Parquet file of one table."""
 
     path: str  # within the store: TABLE/SNAPSHOT-RANDOM.parquet
@@ -27,6 +28,10 @@ class Segment(Struct, frozen=True):
     first_time: int | None = None
     last_time: int | None = None
     merges: int = 0
+    symbols: list[str] = []  # all that it may hold, where they are few
+
+    def may_hold(self, symbols: Set[str] | None) -> bool:
+        return symbols is None or not self.symbols or not symbols.isdisjoint(self.symbols)
 
     @property
     def table(self) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from streamguard.store.folds import Fold
     from streamguard.store.retrains import Retrains
+    from streamguard.store.selection import Selection
     from streamguard.store.training import TrainingSet
 
 
@@ -58,8 +59,46 @@ class Store:
         """
         from streamguard.store.training import training_set
 
-        with self.reading() as snapshot:
-            return training_set(snapshot, None if cutoff is None else parse_time(cutoff), weights)
+        with self._selecting(cutoff, None, weights) as selection:
+            return training_set(selection)
+
+    def training_batches(
+        self, cutoff: Any = None, *, fold: int | None = None, rows: int = 1 << 18, **weights: Any
+    ) -> Iterator[pa.Table]:
+        """A training set as Arrow tables of `rows` rows, for one that is too large for memory."""
+        if rows < 1:
+            raise InputError(f"a batch cannot have {rows} rows")
+        with self._selecting(cutoff, fold, weights) as selection:
+            yield from selection.batches(rows)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        cutoff: Any = None,
+        *,
+        fold: int | None = None,
+        **weights: Any,
+    ) -> dict[str, Any]:
+        """Stream a training set of any size to one Parquet file, and return its certificate."""
+        from streamguard.store.selection import write_export
+
+        with self._selecting(cutoff, fold, weights) as selection:
+            return write_export(path, selection.batches(), selection.claims, selection.why_empty)
+
+    @contextmanager
+    def _selecting(
+        self, cutoff: Any, fold: int | None, weights: dict[str, Any]
+    ) -> Iterator[Selection]:
+        from streamguard.store.selection import Selection
+
+        if fold is not None and cutoff is not None:
+            raise InputError("give a fold or a cutoff, not both")
+        if fold is not None:
+            with self.fold(fold).selecting(weights) as selection:
+                yield selection
+        else:
+            with self.reading() as snapshot:
+                yield Selection(snapshot, None if cutoff is None else parse_time(cutoff), weights)
 
     def folds(self) -> list[Fold]:
         from streamguard.store.folds import list_folds

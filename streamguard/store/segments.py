@@ -1,7 +1,7 @@
 """Segments to and from Parquet."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from streamguard.store.head import Head, Segment, sha256
 from streamguard.store.tables import TIME_COLUMN
 
 _ROW_GROUP = 1 << 17
+_NAMED_SYMBOLS = 8  # More would swell head.json, and rule out few readers.
 _WORDS = ("symbol", "source", "owner", "outcome", "cause")
 _FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
 
@@ -44,6 +45,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
     path = f"{name}/{snapshot:010}-{secrets.token_hex(4)}.parquet"
     write_durably(root / path, contents)
     times = to_numpy(rows[TIME_COLUMN[name]]) if name in TIME_COLUMN else None
+    symbols = from_text(rows["symbol"])[1] if name == "ticks" else []
     return Segment(
         path=path,
         sha256=sha256(contents),
@@ -53,6 +55,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
         first_time=None if times is None else int(times.min()),
         last_time=None if times is None else int(times.max()),
         merges=merges,
+        symbols=symbols if len(symbols) <= _NAMED_SYMBOLS else [],
     )
 
 
@@ -76,12 +79,24 @@ def read_segment(root: Path, segment: Segment) -> pa.Table:
 
 
 def read_table(
-    root: Path, head: Head, name: str, after: int = -1, until: int | None = None
+    root: Path,
+    head: Head,
+    name: str,
+    after: int = -1,
+    until: int | None = None,
+    symbols: Set[str] | None = None,
 ) -> Iterator[pa.Table]:
-    """The rows that snapshots `after + 1` to `until` added, in order, a segment at a time."""
+    """The rows that snapshots `after + 1` to `until` added, in order, a segment at a time.
+
+    With `symbols`, segments that are known to hold none of them are passed over.
+    """
     last = head.commit.snapshot if until is None else until
     for segment in head.segments_of(name):
-        if segment.first_snapshot <= last and segment.last_snapshot > after:
+        if (
+            segment.first_snapshot <= last
+            and segment.last_snapshot > after
+            and segment.may_hold(symbols)
+        ):
             rows = read_segment(root, segment)
             snapshots = to_numpy(rows["snapshot"])
             wanted = (snapshots > after) & (snapshots <= last)

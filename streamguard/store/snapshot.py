@@ -77,7 +77,12 @@ class Snapshot:
             return self
         if not 0 <= number < self.commit.snapshot:
             raise InputError(f"there is no snapshot {number}; the latest is {self.commit.snapshot}")
-        found = self.rows("reading/commit", number=sql.literal(number))
+        near = [
+            s
+            for s in self.head.segments_of("commits")
+            if s.first_snapshot <= number <= s.last_snapshot
+        ]
+        found = self.rows("reading/commit", near, number=sql.literal(number))
         if not found:
             raise DamagedStore(f"{self.root} has lost the commit of snapshot {number}")
         digest, record = found[0]

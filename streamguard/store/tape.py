@@ -70,6 +70,7 @@ class Tape:
             self._arrays(read_symbol(self._root, segment, symbol))
             for segment in self._segments()
             if segment.table == "ticks"
+            and segment.may_hold({symbol})
             and (segment.last_time or 0) >= start
             and (segment.first_time or 0) < end
         ]

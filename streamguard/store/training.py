@@ -1,30 +1,21 @@
-"""Training sets. Their rows come from the same macros that SQL users call."""
+"""Training and test sets in memory."""
 
 import os
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamguard.columns import TIME, Array, to_arrow, to_numpy
 from streamguard.errors import InputError, suggestion
 from streamguard.hours import Calendar
-from streamguard.spec import Spec, Weights, convert
-from streamguard.store import certificate, sql
-from streamguard.store.files import draft_of
-from streamguard.store.head import Segment
-from streamguard.store.segments import checked_contents
-from streamguard.store.snapshot import Snapshot
-from streamguard.store.status import notes
-from streamguard.times import Duration, format_duration, format_time
+from streamguard.spec import Spec
+from streamguard.store import certificate
+from streamguard.store.selection import Selection, write_export
+from streamguard.times import Duration, format_duration
 
 if TYPE_CHECKING:
     from streamguard.validation.embargo import EmbargoAdvice
@@ -75,11 +66,7 @@ class TrainingSet(Rows):
 
     @cached_property
     def certificate(self) -> dict[str, Any]:
-        sealed = msgspec.structs.replace(
-            self.claims, content_sha256=certificate.hash_rows(self.table)
-        )
-        as_json: dict[str, Any] = msgspec.to_builtins(sealed)
-        return as_json
+        return certificate.sealed(self.claims, certificate.hash_rows(self.table))
 
     @cached_property
     def spec(self) -> Spec:
@@ -160,125 +147,14 @@ class TrainingSet(Rows):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, with the certificate in its metadata."""
-        self._require_rows()
-        if not Path(path).parent.is_dir() or Path(path).is_dir():
-            raise InputError(f"cannot write {path}: name a file in a folder that exists")
-        if Path(path).exists() and Path(path).stat().st_size and not _is_export(Path(path)):
-            raise InputError(f"{path} exists, and is not an earlier export. Name another file")
-        metadata = {certificate.METADATA_KEY: msgspec.json.encode(self.certificate)}
-        draft = draft_of(Path(path))
-        try:
-            with draft.open("wb") as file:
-                pq.write_table(
-                    self.table.replace_schema_metadata(metadata),
-                    file,
-                    compression="zstd",
-                    use_dictionary=["symbol", "outcome"],
-                )
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_export(path, [self.table], self.claims, self.why_empty)
 
 
-def _is_export(path: Path) -> bool:
-    with suppress(pa.ArrowException, OSError), path.open("rb") as file:
-        return certificate.METADATA_KEY in (pq.read_metadata(file).metadata or {})
-    return False
-
-
-def training_set(
-    snapshot: Snapshot, cutoff: int | None, options: Mapping[str, Any], fold: int | None = None
-) -> TrainingSet:
-    spec, watermark = snapshot.spec, snapshot.commit.watermark
-    if cutoff is not None and watermark is not None and cutoff > watermark:
-        raise InputError(
-            f"the cutoff {format_time(cutoff)} is after the watermark {format_time(watermark)}, "
-            "so ticks before it may still arrive. Use the watermark or an earlier time"
-        )
-    if watermark is None:
-        why = " ".join(notes(spec, snapshot.head.ledger())) or "It has no watermark."
-        raise InputError(f"this store has no training set yet. {why}")
-    cutoff = watermark if cutoff is None else cutoff
-    weights = chosen_weights(spec.weights, options)
-    segments, _ = overlapping(snapshot, snapshot.train_start(cutoff), cutoff)
-    for segment in segments:  # Nothing is certified from a file that is not as it was committed.
-        checked_contents(snapshot.root, segment)
-    with snapshot.connect(["training_set"], segments) as connection:
-        table = call_macro(connection, "training_set", sql.literal(format_time(cutoff)), weights)
-    claims = training_claims(snapshot, cutoff, fold, weights)
-    result = TrainingSet(table, list(spec.features), claims, snapshot.calendar)
-    if len(table) == 0:
-        result.why_empty = _why_empty(snapshot, cutoff, claims.left_out)
-        warnings.warn(result.why_empty, stacklevel=3)
-    return result
-
-
-def training_claims(
-    snapshot: Snapshot, cutoff: int, fold: int | None, weights: Weights
-) -> certificate.Certificate:
-    start = snapshot.train_start(cutoff)
-    segments, older = overlapping(snapshot, start, cutoff)
-    [(before, known, censored)] = snapshot.rows(
-        "reading/left_out", segments, cutoff=sql.literal(cutoff), start=sql.literal(start)
+def training_set(selection: Selection) -> TrainingSet:
+    snapshot = selection.snapshot
+    if selection.why_empty:
+        warnings.warn(selection.why_empty, stacklevel=3)
+    names = list(snapshot.spec.features)
+    return TrainingSet(
+        selection.table(), names, selection.claims, snapshot.calendar, selection.why_empty
     )
-    left_out = {
-        "censored": censored,
-        "before_window": older + before,
-        "not_known_at_cutoff": snapshot.commit.samples - older - before - known,
-    }
-    return certificate.describe(snapshot, cutoff, fold, weights, known - censored, left_out)
-
-
-def chosen_weights(default: Weights, options: Mapping[str, Any]) -> Weights:
-    """The spec's weights, overridden by keywords named as in the SQL macros."""
-    if unknown := options.keys() - {"weight", "decay", "oldest", "half_life"}:
-        raise InputError(f"unknown option {min(unknown)!r}; use weight, decay, oldest or half_life")
-    given = {"scheme" if key == "weight" else key: v for key, v in options.items() if v is not None}
-    base = msgspec.structs.asdict(default)
-    if given.get("decay", default.decay) != default.decay:
-        base = {"scheme": default.scheme}
-    weights: Weights = convert(base | given, Weights)
-    return weights
-
-
-def call_macro(connection: Any, macro: str, argument: str, weights: Weights) -> pa.Table:
-    options = f"weight := {sql.literal(weights.scheme)}, decay := {sql.literal(weights.decay)}"
-    if weights.oldest is not None:
-        options += f", oldest := {sql.literal(weights.oldest)}"
-    if weights.half_life is not None:
-        options += f", half_life := to_microseconds({weights.half_life // 1000})"
-    table = connection.sql(f"FROM {macro}({argument}, {options})").to_arrow_table()
-    # DuckDB labels times with the connection's zone.
-    fields = [f.with_type(TIME) if pa.types.is_timestamp(f.type) else f for f in table.schema]
-    return table.cast(pa.schema(fields))
-
-
-def overlapping(
-    snapshot: Snapshot, start: int | None, end: int | None
-) -> tuple[list[Segment], int]:
-    """The segments to read for `t0` from `start` to `end`, and the rows in those wholly before."""
-    segments, older = snapshot.head.segments_of("folds"), 0
-    for segment in snapshot.head.segments_of("samples"):
-        assert segment.first_time is not None and segment.last_time is not None
-        whole = segment.last_snapshot <= snapshot.commit.snapshot
-        if start is not None and segment.last_time < start and whole:
-            older += segment.rows
-        elif end is None or segment.first_time <= end:
-            segments.append(segment)
-    return segments, older
-
-
-def _why_empty(snapshot: Snapshot, cutoff: int, left_out: dict[str, int]) -> str:
-    spec = snapshot.spec
-    causes = {
-        "censored": "are censored by gaps",
-        "before_window": "start before walk_forward.train = "
-        f'"{format_duration(spec.walk_forward.train or 0)}" reaches back to',
-        "not_known_at_cutoff": "became known only after it",
-    }
-    counted = [
-        f"{left_out[key]:,} samples {cause}" for key, cause in causes.items() if left_out[key]
-    ]
-    sentences = [f"The training set at {format_time(cutoff)} is empty."]
-    sentences += [" and ".join(counted) + "."] if counted else []
-    return " ".join(sentences + notes(spec, snapshot.head.ledger()))

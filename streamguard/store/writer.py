@@ -1,39 +1,36 @@
-"""The one writer of a store: it stages rows, and commits them atomically."""
+"""The one writer of a store: it holds the lock, and commits staged rows atomically."""
 
 import fcntl
 import secrets
 import shutil
 import time
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from streamguard import __version__
-from streamguard.columns import concat, make_table, to_arrow, to_text, with_columns
 from streamguard.errors import InputError
 from streamguard.hours import Calendar, list_sessions
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec, hash_of_spec
 from streamguard.store import catalog, compaction, sql
 from streamguard.store.files import replace_durably, sync_folder, try_lock
-from streamguard.store.head import FORMAT, HEAD, Commit, Head, Segment, read_head, sha256
-from streamguard.store.segments import read_calendar, write_segment
+from streamguard.store.head import FORMAT, HEAD, Commit, Head, read_head, sha256
+from streamguard.store.segments import read_calendar
+from streamguard.store.staging import Stager
 from streamguard.store.sweeping import SCRATCH, Sweeper
 from streamguard.store.tables import REPLACED, TABLES
 
 LOCK = "writer.lock"
-SEGMENT_BYTES = 16 << 20  # in memory; a table's staged rows are written out past this
-_WRITES_AT_ONCE = 3
 
 
-class Writer:
+class Writer(Stager):
     def __init__(self, root: Path, spec: Spec | None) -> None:
         """Take the store's lock, and make the store if there is none."""
-        self.root = root = root.resolve()
+        root = root.resolve()
+        super().__init__(root, 0)
         self._made_folder = not root.exists()
         if not (root / HEAD).exists():
             _require_room(root)
@@ -46,10 +43,6 @@ class Writer:
                 "Stop it first; reading needs no lock"
             )
         self._lock = lock
-        self._pool = ThreadPoolExecutor(_WRITES_AT_ONCE, "streamguard-segments")
-        self._staged: dict[str, list[pa.Table]] = {table: [] for table in TABLES}
-        self._staged_bytes = dict.fromkeys(TABLES, 0)
-        self._writes: deque[Future[Segment]] = deque()
         self._compactor = ThreadPoolExecutor(1, "streamguard-compaction")
         self._compaction: Future[list[compaction.Merge]] | None = None
         try:
@@ -65,7 +58,6 @@ class Writer:
         if self.created:
             self._sweeper = Sweeper(self.root, None)
             self.spec = spec or Spec.default()
-            self.snapshot = 0
             self.calendar = Calendar(self._sessions)
             if self._sessions is not None:
                 self.stage("sessions", self._sessions)
@@ -86,45 +78,6 @@ class Writer:
         self._sweeper = Sweeper(self.root, self.head)
         self._start_compaction()
 
-    def stage(self, table: str, rows: pa.Table) -> None:
-        """Add rows to the next commit."""
-        if len(rows) == 0:
-            return
-        self._staged[table].append(rows)
-        self._staged_bytes[table] += rows.get_total_buffer_size()
-        if self._staged_bytes[table] >= SEGMENT_BYTES:
-            self._write(table)
-
-    def stage_records(self, table: str, records: list[dict[str, str]]) -> None:
-        """Add rows of text."""
-        if records:
-            rows = np.arange(len(records))
-            columns = {
-                key: to_text(rows, [record[key] for record in records]) for key in records[0]
-            }
-            self.stage(table, make_table({k: c.dictionary_decode() for k, c in columns.items()}))
-
-    def _write(self, table: str) -> None:
-        parts, self._staged[table], self._staged_bytes[table] = self._staged[table], [], 0
-        if not parts:
-            return
-
-        def write(snapshot: int) -> Segment:
-            rows = concat(parts).combine_chunks()
-            parts.clear()
-            rows = with_columns(rows, snapshot=to_arrow(np.full(len(rows), snapshot)))
-            return write_segment(self.root, table, rows, snapshot)
-
-        if len(self._writes) >= _WRITES_AT_ONCE:
-            self._writes[-_WRITES_AT_ONCE].result()  # Bounds the rows held in memory.
-        self._writes.append(self._pool.submit(write, self.snapshot))
-
-    def written(self) -> list[Segment]:
-        """Write out all that is staged, and return the segments of the next commit."""
-        for table in TABLES:
-            self._write(table)
-        return [write.result() for write in self._writes]
-
     def commit(self, ledger: Ledger, replaced: dict[str, list[pa.Table]]) -> None:
         previous = self.head
         for table, parts in replaced.items():
@@ -133,9 +86,8 @@ class Writer:
         merges: list[compaction.Merge] = []
         if self._compaction is not None and self._compaction.done():
             merges, self._compaction = self._compaction.result(), None
-        removed = [s for s in previous.segments if s.table in REPLACED] + [
-            s for m in merges for s in m.replaced
-        ]
+        removed = [segment for segment in previous.segments if segment.table in REPLACED]
+        removed += [segment for merge in merges for segment in merge.replaced]
         paths = [segment.path for segment in removed]
         self._commit(previous, ledger, paths, merges)
         self._sweeper.retire(previous.catalog, paths, self.head.commit.snapshot)
@@ -205,16 +157,6 @@ class Writer:
         self.head = head
         self.snapshot += 1
         catalog.publish(self.root, head.catalog)
-
-    def discard(self) -> None:
-        """Drop all that was staged since the last commit."""
-        wait(self._writes)
-        for write in self._writes:
-            if write.exception() is None:
-                (self.root / write.result().path).unlink(missing_ok=True)
-        self._writes.clear()
-        self._staged = {table: [] for table in TABLES}
-        self._staged_bytes = dict.fromkeys(TABLES, 0)
 
     def close(self, *, undo_creation: bool = False) -> None:
         """Release the lock. `undo_creation` removes a store just made, if nothing is in it."""

@@ -1,0 +1,81 @@
+"""Independent tasks, run on this machine's cores or on a Dask cluster.
+
+A task may be run twice, if its worker dies, so it must leave nothing but its result to be used.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from streamguard import __version__
+from streamguard.errors import InputError, missing_extra
+
+Item = TypeVar("Item")
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+
+
+class Workers:
+    def __init__(self, count: int, client: Any = None) -> None:
+        self.count, self.client = count, client
+
+    def share(self, items: Sequence[Item]) -> list[list[Item]]:
+        """The items in order, in about one part for each worker."""
+        size = -(-len(items) // self.count)
+        return [list(items[start : start + size]) for start in range(0, len(items), size or 1)]
+
+    def run(self, tasks: Sequence[Callable[[], Item]]) -> list[Item]:
+        """The tasks' results in their order, or the first one's error."""
+        if self.client is None:
+            with ThreadPoolExecutor(self.count, "streamguard-task") as pool:
+                return list(pool.map(_call, tasks))
+        from distributed import KilledWorker
+
+        futures = [self.client.submit(_call, task, pure=False) for task in tasks]
+        try:
+            return [future.result() for future in futures]
+        except KilledWorker:
+            raise InputError(
+                "a task has killed several workers; do they have memory enough?"
+            ) from None
+        finally:
+            self.client.cancel(futures)
+
+
+def _call(task: Callable[[], Item]) -> Item:
+    return task()
+
+
+def _version() -> str:
+    return __version__
+
+
+@contextmanager
+def workers(scheduler: str | None) -> Iterator[Workers]:
+    """Threads, or with the address of a Dask scheduler, its workers."""
+    if scheduler is None:
+        yield Workers(os.cpu_count() or 1)
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise missing_extra("--scheduler", "cluster") from None
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            versions = set(client.run(_version).values())
+        except (TimeoutError, ImportError) as error:
+            raise InputError(
+                f"{scheduler} has no worker with streamguard installed: {error}"
+            ) from None
+        if versions != {__version__}:
+            raise InputError(
+                f"this is streamguard {__version__}, and the workers have {', '.join(versions)}"
+            )
+        yield Workers(sum(client.nthreads().values()), client)
