@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from streamguard.guard import Guard
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
 from streamguard.sources.merging import Batches, OutOfOrder, end_to_end, merged, sorted_on_disk
+from streamguard.sources.survey import Survey, combined
 from streamguard.spec import Spec
 from streamguard.store.head import Head
 from streamguard.store.segments import read_table
@@ -42,6 +43,7 @@ class Ingested:
     ignored: dict[str, int] = field(default_factory=dict)  # ticks, by reason
     overlapped: int = 0  # in a rebuild: ticks of files that gave way to stored ones
     behind_folds: list[str] = field(default_factory=list)  # symbols that cleared folds go without
+    found: list[Survey] = field(default_factory=list)  # how the files were read
 
 
 def ingest(
@@ -53,11 +55,15 @@ def ingest(
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Ingested:
-    """Load tick files, all or nothing. `reader` says what the files themselves do not."""
-    found = find_files(files, reader or TickReader())
+    """Load tick files, folders and globs, all or nothing. `reader` says what files do not."""
+    names = [files] if isinstance(files, str | os.PathLike) else list(files)
+    reader = reader or TickReader()
+    found = find_files(names, reader)
     guard = Guard(store, spec)
     try:
-        result = _Ingest(guard, refold, progress).run(found)
+        result = _Ingest(guard, refold, progress, [*map(str, names), *_as_options(reader)]).run(
+            found
+        )
     except BaseException:
         guard.close(keep_empty=False)
         raise
@@ -80,8 +86,21 @@ def unseen_files(
     return unseen, skipped
 
 
+def _as_options(reader: TickReader) -> list[str]:
+    """The words of a command that reads files in the same way."""
+    words = [f"--column={name}={own}" for name, own in reader.columns.items()]
+    for option in fields(reader):
+        value, flag = getattr(reader, option.name), f"--{option.name.replace('_', '-')}"
+        if value and option.name != "columns":
+            words.append(flag if value is True else f"{flag}={value}")
+    return words
+
+
 class _Ingest:
-    def __init__(self, guard: Guard, refold: bool, progress: Callable[[float], None]) -> None:
+    def __init__(
+        self, guard: Guard, refold: bool, progress: Callable[[float], None], arguments: list[str]
+    ) -> None:
+        self._arguments = arguments
         self._guard, self._refold, self._progress = guard, refold, progress
         self._before = guard.writer.head.ledger()
 
@@ -104,6 +123,7 @@ class _Ingest:
         result.folds = after.folds - before.folds
         result.ignored = dict(self._guard.ledger.ignored - self._before.ignored)
         result.behind_folds = [] if self._refold else self._behind_folds()
+        result.found = combined(file.survey for file in self._files)
         return result
 
     def _load(self, batches: Batches) -> None:
@@ -114,6 +134,8 @@ class _Ingest:
             for batch in batches:
                 self._take(guard.mark_future(batch), reached)
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
+            if not any(file.survey.ticks for file in self._files):
+                raise InputError(f"{self._files[0].path}: the files have no ticks")
             guard.writer.stage_records("files", [file.record() for file in self._files])
             guard.changed = True
 
@@ -165,7 +187,7 @@ class _Ingest:
         floor = floors[positions, values(ticks, "kind")]
         if (old := times < floor).any():
             row = int(old.argmax())
-            words = [str(self._guard.writer.root), "NEW_STORE", *(str(f.path) for f in self._files)]
+            words = [str(self._guard.writer.root), "NEW_STORE", *self._arguments]
             raise RowError(
                 row,
                 f"its time {format_time(times[row])} is older than what the store has for "

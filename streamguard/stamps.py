@@ -4,18 +4,19 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
-from zoneinfo import available_timezones
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamguard.columns import TIME, Array, from_text, present, to_arrow, to_numpy, whole
+from streamguard.columns import TIME, Array, from_text, present, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError, RowError, suggestion
 from streamguard.times import EARLIEST, LATEST, SECOND, UNITS
 
 EPOCH_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+LOCAL_TIME = pa.timestamp("ns")  # on the clock of a zone that is named elsewhere
 DATE_ORDERS = ("dmy", "mdy")
 # An epoch number shows its unit by its size, if it stands for a year from 1973 to 2200.
 _EARLIEST_INFERRED = 10**8 * SECOND
@@ -25,6 +26,12 @@ _SPELLED_TIME = (
     r"(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
     r"\s*(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_COMPACT_TIME = (
+    r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
+    r"(?:\d{4}|\d{6}|\d{9}|[T _-]\d\d:?\d\d(?::?\d\d[.:]?\d{0,9})?)?"
+)
+_ISO_DIGITS = b"0000-00-00T00:00:00.000000000"
+_FIXED_ZONE = r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?"
 _DATE_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 
 
@@ -35,6 +42,9 @@ class StampReader:
     unit: str | None = None
     date_order: str | None = None
     zone: str | None = None  # of times that carry no offset; None is UTC
+    one_unit: bool = False  # Refuse what looks like another unit, even though `unit` is given.
+    spelling: str = "timestamps"  # in words, how the column was written
+    zone_used: str = "UTC"
     _inferred_unit: str | None = None
 
     def __post_init__(self) -> None:
@@ -44,8 +54,13 @@ class StampReader:
         ):
             if value is not None and value not in choices:
                 raise InputError(f"unknown {name} {value!r}. {suggestion(value, choices)}")
-        if self.zone is not None and self.zone not in available_timezones():
-            raise InputError(f"unknown time zone {self.zone!r}. Name one like America/New_York")
+        if self.zone is not None and _offset(self.zone, whole_text=True) is None:
+            try:
+                ZoneInfo(self.zone)
+            except (KeyError, ValueError, OSError):
+                raise InputError(
+                    f"unknown time zone {self.zone!r}. Name one like America/New_York or UTC-05:00"
+                ) from None
 
     def read(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         """Timestamps in ns and UTC. Nulls stay null."""
@@ -56,7 +71,7 @@ class StampReader:
             return pa.nulls(len(column), TIME)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             times = self._from_timestamps(column)
-        elif pa.types.is_integer(column.type):
+        elif pa.types.is_integer(column.type) and not self._is_compact(column):
             times = self._from_epoch(convert(column, pa.int64(), "a time"))
         else:
             times = self._from_text(convert(column, pa.string(), "a time"))
@@ -66,12 +81,23 @@ class StampReader:
             raise RowError(row, f"the time {_shown(column, row)} is not between 1900 and 2200")
         return times
 
+    def _is_compact(self, column: pa.Array) -> bool:
+        """Digits such as 202405011600 are a date, unless the column is known to be epoch time."""
+        is_epoch = self.unit or self._inferred_unit
+        return not is_epoch and re.fullmatch(_COMPACT_TIME, _first(column)) is not None
+
     def _from_timestamps(self, column: pa.Array) -> pa.Array:
+        if getattr(column.type, "tz", None) is None:
+            self.zone_used = self.zone or "UTC, since the times have no offset"
         if getattr(column.type, "tz", None) is None and self.zone is not None:
             return self._localized(convert(column, pa.timestamp("ns"), "a time"))
         return convert(column, TIME, "a time between 1900 and 2200")
 
     def _localized(self, naive: pa.Array) -> pa.Array:
+        values, valid = to_numpy(naive), present(naive) if naive.null_count else None
+        if (offset := _steady_offset(str(self.zone), values)) is not None:
+            return to_arrow(values - offset, TIME, valid)
+
         def localize(part: pa.Array) -> pa.Array:
             return pc.assume_timezone(part, self.zone).cast(TIME)
 
@@ -98,12 +124,19 @@ class StampReader:
         if values.min() < lowest // size or values.max() > LATEST // size:
             row = int(np.argmax((values < lowest // size) | (values > LATEST // size)))
             raise RowError(row, _wrong_unit(int(values[row]), unit))
-        self._inferred_unit = unit
+        if self.one_unit and _unit_of(int(values.max())) == unit != (
+            _unit_of(int(values.min())) or unit
+        ):
+            raise RowError(int(values.argmin()), _wrong_unit(int(values.min()), unit))
+        self._inferred_unit, self.spelling = unit, f"epoch {EPOCH_UNITS[unit]}"
         if size > 1:
             values = values * size + billionths // (SECOND // size)
         return to_arrow(values, TIME, valid)
 
     def _from_text(self, text: pa.Array) -> pa.Array:
+        if self._is_compact(text) and (iso := _compact_as_iso(text)) is not None:
+            with suppress(pa.ArrowInvalid):
+                return self._from_timestamps(iso.cast(LOCAL_TIME))
         # A cast that fails is slow, so each quick way is tried on one value first.
         probe = text[:1] if text.null_count == 0 else text.drop_null()[:1]
         for kind in (TIME, pa.timestamp("ns"), pa.int64()):
@@ -147,8 +180,12 @@ class StampReader:
         local = (((days * 24 + hour) * 60 + minute) * 60 + second) * SECOND
         local += number("fraction", pc.utf8_rpad, 9)
         times = local - looked_up("zone", lambda words: [_offset(word) for word in words])
+        naive = valid & (to_numpy(pc.utf8_length(parts.field("zone"))) == 0)
+        if naive.any():
+            self.zone_used = self.zone or "UTC, since the times have no offset"
+        if self.date_order is not None:
+            self.spelling = f"dates in the order {self.date_order}"
         if self.zone is not None:
-            naive = valid & (to_numpy(pc.utf8_length(parts.field("zone"))) == 0)
             localized = self._localized(to_arrow(local, pa.timestamp("ns"), naive))
             times = np.where(naive, to_numpy(localized), times)
         return to_arrow(times, TIME, valid)
@@ -190,12 +227,75 @@ def _half(word: str) -> int:
     return ("", "AM", "PM").index(word.upper())
 
 
-def _offset(zone: str) -> int | None:
-    match = re.search(r"([+-])(\d\d):?(\d\d)?", zone)
+def _offset(zone: str, whole_text: bool = False) -> int | None:
+    match = (re.fullmatch if whole_text else re.search)(_FIXED_ZONE, zone)
     if match is None:
-        return 0
+        return None if whole_text else 0
     hours, minutes = int(match[2]), int(match[3] or 0)
     return int(f"{match[1]}1") * (hours * 60 + minutes) * 60 * SECOND if hours < 24 else None
+
+
+def _steady_offset(zone: str, local: Array) -> int | None:
+    """The zone's offset, if it is the same for all these times. That spares a look-up for each."""
+    if (fixed := _offset(zone, whole_text=True)) is not None:
+        return fixed
+    ends = (int(local.min()), int(local.max()))
+    if ends[1] - ends[0] > 2 * UNITS["d"]:
+        return None
+    epoch = datetime(1970, 1, 1, tzinfo=ZoneInfo(zone))
+    moments = [epoch + timedelta(seconds=end // SECOND) for end in ends]
+    offsets = {moment.replace(fold=fold).utcoffset() for moment in moments for fold in (0, 1)}
+    offset = offsets.pop()
+    return None if offsets or offset is None else int(offset.total_seconds()) * SECOND
+
+
+def _compact_as_iso(text: pa.Array) -> pa.Array | None:
+    """Times like 20240501 160000250 respelled for Arrow's parser, if all have the first's shape."""
+    shape = np.frombuffer(_first(text).encode(), np.uint8)
+    if text.null_count or (to_numpy(pc.binary_length(text)) != len(shape)).any():
+        return None
+    start = np.frombuffer(text.buffers()[1], np.int32)[text.offset]
+    letters = np.frombuffer(text.buffers()[2], np.uint8, len(text) * len(shape), start)
+    letters, is_digit = letters.reshape(len(text), -1), (shape >= ord("0")) & (shape <= ord("9"))
+    if (letters[:, ~is_digit] != shape[~is_digit]).any():
+        return None
+    template = np.frombuffer(_ISO_DIGITS, np.uint8)
+    targets = np.flatnonzero(template == ord("0"))[: is_digit.sum()]
+    iso = np.tile(template[: targets[-1] + 1], (len(text), 1))
+    for target, source in zip(targets, np.flatnonzero(is_digit), strict=True):
+        iso[:, target] = letters[:, source]
+    offsets = np.arange(0, iso.size + 1, iso.shape[1], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), pa.py_buffer(iso))
+
+
+def _first(column: pa.Array) -> str:
+    """The first value as text, or nothing if it cannot be written as text."""
+    with suppress(pa.ArrowException, IndexError, UnicodeError):
+        known = column.drop_null() if column.null_count else column
+        return known[:1].cast(pa.string())[0].as_py().strip()
+    return ""
+
+
+def has_date(times: pa.Array) -> bool:
+    is_instant = pa.types.is_timestamp(times.type) or pa.types.is_integer(times.type)
+    return is_instant or re.match(r"\d\d?:\d\d", _first(times)) is None
+
+
+def has_time_of_day(times: pa.Array) -> bool:
+    """False for dates, also where a data frame has made them midnights."""
+    if pa.types.is_timestamp(times.type) and len(times) > 1:
+        local = pc.local_timestamp(times).cast(LOCAL_TIME, safe=False)
+        return bool((to_numpy(local) % UNITS["d"]).any())
+    return re.search(r":|\d{9}|\d{8}\D\d{4}", _first(times)) is not None
+
+
+def joined(dates: pa.Array, times: pa.Array) -> pa.Array:
+    """Text from a column of dates and one of times of day."""
+    if pa.types.is_timestamp(dates.type):
+        dates = pc.local_timestamp(dates).cast(pa.date32())
+    parts = [pc.utf8_trim_whitespace(convert(c, pa.string(), "a time")) for c in (dates, times)]
+    space = to_text(np.zeros(1, np.int32), [" "]).dictionary[0]
+    return pc.binary_join_element_wise(*parts, space)
 
 
 def _refuse_rows(text: pa.Array, wrong: Array) -> None:

@@ -4,9 +4,9 @@ Inside streamguard, ticks are an Arrow table with `symbol` and `recv_time`, and 
 stored columns (`store.tables`). A column that is left out is null, or 0 for `kind` and `reason`.
 """
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,50 +26,17 @@ from streamguard.columns import (
     whole,
 )
 from streamguard.errors import InputError, RowError, suggestion
+from streamguard.headers import COLUMN_NAMES, find_columns, find_context, is_receive_time
 from streamguard.limits import MAX_NAME_LENGTH
-from streamguard.stamps import StampReader, convert
+from streamguard.stamps import StampReader, convert, has_date, has_time_of_day, joined
+from streamguard.times import UNITS, Duration, format_duration
 
 BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
 NUMBERS = ("bid", "ask", "bid_size", "ask_size", "price", "size")
+WORDS = ("symbol", "source", "side")
 
-# Each plain column's usual names, best first, in lower case with only letters and digits.
-_NAMES = {
-    "time": "recvtime time timestamp datetime ts",
-    "event_time": "eventtime",
-    "symbol": "symbol ticker sym instrument",
-    "bid": "bid bidprice bidpx bestbid",
-    "ask": "ask askprice askpx bestask offer",
-    "bid_size": "bidsize bidsz bidqty bidquantity bidvolume bidamount",
-    "ask_size": "asksize asksz askqty askquantity askvolume askamount offersize",
-    "price": "price tradeprice",
-    "size": "size qty quantity amount volume tradesize",
-    "side": "side",
-    "source": "source",
-    "source_seq": "sourceseq",
-    **{name: name.replace("_", "") for name in book_messages.COLUMNS},
-}
-_SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "sell": -1, "s": -1, "-1": -1}
+_SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "1.0": 1, "-1.0": -1, "sell": -1, "s": -1, "-1": -1}
 _NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
-
-
-def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[str, int]:
-    """The position in a header of each plain column that it has."""
-    keys = [_key(name) for name in header]
-    found = {}
-    for column, usual in _NAMES.items():
-        names = [_key(chosen[column])] if column in chosen else usual.split()
-        name = next((name for name in names if name in keys), None)
-        if name is not None and keys.count(name) > 1:
-            raise InputError(f"there are {keys.count(name)} columns for '{column}'. Keep one")
-        if name is not None:
-            found[column] = keys.index(name)
-    if "time" not in found and "event_time" in found:
-        found["time"] = found.pop("event_time")
-    return found
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.lower())
 
 
 @dataclass
@@ -82,48 +49,117 @@ class TickReader:
     date_order: str | None = None
     timezone: str | None = None  # of times without an offset; None is UTC
     decimal: str | None = None  # the decimal mark in CSV
+    format: Any = None  # a name, a Python file or an object with `read`; None detects it
+    date: str | None = None  # for a file that has only times of day
+    bar_stamp: str | None = None  # "start" or "end"
+    bar_length: str | None = None
+    price_scale: float | None = None  # what Dukascopy multiplied the prices by
+    with_market: bool = False  # A vendor's symbols become MARKET:SYMBOL.
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
-        for name in self.columns:
-            if name not in _NAMES:
-                raise InputError(f"unknown column {name!r}. {suggestion(name, _NAMES)}")
+        self._check_options()
+        self._shift = Duration(self.bar_length) if self.bar_stamp == "start" else 0
         self._stamps = {
             name: StampReader(self.time_unit, self.date_order, self.timezone)
             for name in ("time", "event_time")
         }
+        self.stamps = self._stamps["time"]
+        self.found: dict[str, str] = {}  # in the latest table; plain name: its own
+
+    def _check_options(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
+        for name in self.columns:
+            if name not in COLUMN_NAMES:
+                raise InputError(f"unknown column {name!r}. {suggestion(name, COLUMN_NAMES)}")
+        if self.bar_stamp not in (None, "start", "end"):
+            raise InputError(f"--bar-stamp takes start or end, not {self.bar_stamp!r}")
+        if self.bar_stamp == "start" and not (self.bar_length and Duration(self.bar_length)):
+            raise InputError("a bar stamped with its start needs --bar-length, such as 1m")
+        if self.bar_length is not None and self.bar_stamp is None:
+            raise InputError("--bar-length needs --bar-stamp start or --bar-stamp end")
+        if self.price_scale is not None and not 0 < self.price_scale <= 1e12:
+            raise InputError(f"--price-scale must be above 0 and up to 1e12: {self.price_scale}")
+        if self.date is not None:
+            try:
+                self.date = datetime.date.fromisoformat(str(self.date)).isoformat()
+            except ValueError:
+                raise InputError(f"{self.date!r} is not a date like 2024-05-01") from None
+
+    def for_one_file(self) -> "TickReader":
+        """A reader with these options that has learned nothing yet."""
+        reader = replace(self)
+        reader.stamps.one_unit = self.bar_stamp is None  # Bars may well reach back to 1970.
+        return reader
+
+    @property
+    def clock(self) -> str:
+        """In words, what the latest table's ticks are ordered by."""
+        own = self.found["time"]
+        if self.bar_stamp is not None:
+            later = f" + {format_duration(self._shift)}" if self._shift else ""
+            return f"each bar's close ({own}{later})"
+        is_received = is_receive_time(own) or "event_time" in self.found
+        return f"{'receive time' if is_received else 'the one stamp'} ({own})"
 
     def locate(self, header: list[str]) -> dict[str, int]:
         """Like `find_columns`, but refuses a header that lacks what a tick needs."""
-        found = find_columns(header, self.columns)
+        found, context = find_columns(header, self.columns), find_context(header, self.columns)
+        if "date" in context:
+            found["date"] = context["date"]
+            found.setdefault("time", context["date"])
+        if "close" in context:
+            self._locate_bars(found, context)
         needed = ["time", *self.columns] + (["symbol"] if self.symbol is None else [])
         if not found.keys() & {"price", *book_messages.SIDES} or found.keys() & {"bid", "ask"}:
             needed += ["bid", "ask"]
         if found.keys() & {"bid_size", "ask_size"}:
             needed += ["bid_size", "ask_size"]
-        if "price" in found and not found.keys() & {"bid", "ask"}:
+        if "price" in found and not found.keys() & {"bid", "ask"} and self.bar_stamp is None:
             needed += ["size"]
         for name in needed:
-            if name not in found:
+            if name not in found and name not in context:
+                option = "--symbol, or " if name == "symbol" else ""
                 raise InputError(
                     f"the column '{self.columns.get(name, name)}' is missing; the columns are "
                     f"{', '.join(map(repr, header[:30]))}. Ticks need time and symbol, then bid "
-                    "and ask (with both sizes or neither) or price and size"
+                    "and ask (with both sizes or neither) or price and size. "
+                    f"Give {option}--column {name}=NAME if it has another name"
                 )
         return found
 
+    def _locate_bars(self, found: dict[str, int], context: dict[str, int]) -> None:
+        if not found.keys() & {"price", "bid", "ask"}:
+            found["price"] = context["close"]
+        are_bars = context["close"] in found.values() or context.keys() >= {"open", "high", "low"}
+        if are_bars and self.bar_stamp is None:
+            raise InputError(
+                "these are bars, and a bar is known only at its close. Say what its stamp is: "
+                "--bar-stamp end, or --bar-stamp start with --bar-length, such as 1m"
+            )
+
     def read(self, table: pa.Table) -> pa.Table:
-        ticks = {}
-        for name, position in self.locate(table.column_names).items():
+        ticks, names = {}, table.column_names
+        found = self.locate(names)
+        dates_at = found.pop("date", None)
+        self.found = {name: names[position] for name, position in found.items()}
+        for name, position in found.items():
             try:
-                converted = self._convert(name, whole(table.column(position)))
+                column = whole(table.column(position))
+                if name == "time":
+                    column = self._with_dates(column, table, position, dates_at)
+                converted = self._convert(name, column)
             except RowError as error:
-                own_name = table.column_names[position]
-                raise RowError(error.row, f"column '{own_name}': {error.problem}") from None
+                raise RowError(error.row, f"column '{names[position]}': {error.problem}") from None
             ticks["recv_time" if name == "time" else name] = converted
+        if self._shift:
+            ticks["recv_time"] = to_arrow(to_numpy(ticks["recv_time"]) + int(self._shift), TIME)
+        if self.bar_stamp is not None and "price" in ticks and "size" not in ticks:
+            ticks["size"] = to_arrow(np.zeros(len(table)))
         if "symbol" not in ticks:
-            ticks["symbol"] = _names(to_text(np.zeros(len(table), np.int32), [self.symbol or ""]))
+            ticks["symbol"] = read_names(
+                to_text(np.zeros(len(table), np.int32), [self.symbol or ""])
+            )
         if "price" in ticks:
             ticks["kind"] = to_arrow(_kinds(ticks))
         book_messages.mark_messages(ticks)
@@ -131,11 +167,30 @@ class TickReader:
             raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
         return make_table(ticks)
 
+    def _with_dates(self, times: pa.Array, table: pa.Table, at: int, dates_at: int | None) -> Any:
+        """The time column, joined to its date if it has only times of day."""
+        if not has_date(times):
+            if dates_at not in (None, at):
+                self.found["time"] = f"{table.column_names[dates_at]} + {self.found['time']}"
+                return joined(whole(table.column(dates_at)), times)
+            if self.date is None:
+                raise RowError(0, "it is a time of day. Give --date, or --column date=NAME")
+            return joined(to_text(np.zeros(len(times), np.int32), [self.date]), times)
+        # Taken as they are, a day's prices would be known from its first instant.
+        is_unsafe = self._shift < UNITS["d"] and (at == dates_at or self.bar_stamp is not None)
+        if is_unsafe and not has_time_of_day(times):
+            raise RowError(
+                0,
+                "it is a date with no time of day. Name the times with --column time=NAME, or "
+                "for daily rows give --bar-stamp start --bar-length 1d",
+            )
+        return times
+
     def _convert(self, name: str, column: pa.Array) -> pa.Array:
         if name in self._stamps:
             column = self._stamps[name].read(column)
         elif name in ("symbol", "source"):
-            column = _names(column)
+            column = read_names(column)
         elif name in book_messages.COLUMNS:
             return book_messages.read_column(name, column)
         elif name == "side":
@@ -164,7 +219,7 @@ def _words(column: pa.Array) -> tuple[Array, list[str]]:
     return positions, [(word or "").strip() for word in words]
 
 
-def _names(column: pa.Array) -> pa.Array:
+def read_names(column: pa.Array) -> pa.Array:
     positions, words = _words(column)
     if all(map(is_name, words)) and len(set(words)) == len(words):
         return to_text(positions, words, positions >= 0 if column.null_count else None)
@@ -190,6 +245,10 @@ def side_of(word: str) -> int | None:
 
 
 def _sides(column: pa.Array) -> pa.Array:
+    if column.type == pa.int8() and len(column):
+        numbers = to_numpy(column)
+        if numbers.min() >= -1 and numbers.max() <= 1:
+            return to_arrow(numbers, valid=numbers != 0)
     positions, words = _words(column)
     meanings = [2 if (side := side_of(word)) is None else side for word in words]
     sides = np.array([*meanings, 0], np.int8)[positions]

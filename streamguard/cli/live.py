@@ -2,12 +2,15 @@
 
 import sys
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from streamguard.cli import options
 from streamguard.errors import InputError
+
+if TYPE_CHECKING:
+    from streamguard.ticks import TickReader
 
 _BROKER_HELP = "mqtt://HOST:PORT or mqtts://HOST:PORT"
 
@@ -92,6 +95,7 @@ def run(
             ) from None
 
 
+@options.reads_files
 def publish(
     files: options.Files,
     broker: Annotated[str, Option(help=_BROKER_HELP)],
@@ -100,12 +104,8 @@ def publish(
         str, Option(help="How long to wait for a guard that does not confirm.")
     ] = "15s",
     topic_prefix: Annotated[str, Option(help="The topic's first levels.")] = "ticks",
-    symbol: options.Symbol = None,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
-    date_order: options.DateOrder = None,
-    timezone: options.Timezone = None,
-    decimal: options.DecimalMark = None,
+    *,
+    reader: "TickReader",
 ) -> None:
     """Send tick files to a broker with their own times, as a collector would."""
     from streamguard.cli.output import counted, progress_bar
@@ -115,9 +115,7 @@ def publish(
     from streamguard.times import SECOND, Duration
 
     pace, patience, address = parse_speed(speed), Duration(wait) / SECOND, Broker.at(broker)
-    found = find_files(
-        files, options.tick_reader(symbol, columns, time_unit, date_order, timezone, decimal)
-    )
+    found = find_files(files, reader)
     with progress_bar("publishing") as progress:
         result = publish(found, address, pace, patience, topic_prefix, progress)
     outcome = "The guard has confirmed them all."

@@ -9,8 +9,13 @@ from streamguard.cli import options
 
 if TYPE_CHECKING:
     from streamguard.ingesting import Ingested
+    from streamguard.sources.survey import Survey
+    from streamguard.ticks import TickReader
+
+_SYMBOLS_SHOWN = 8
 
 
+@options.reads_files
 def ingest(
     store: options.StorePath,
     files: options.Files,
@@ -18,45 +23,73 @@ def ingest(
     refold: Annotated[
         bool, Option("--refold", help="Clear again the folds that these ticks come before.")
     ] = False,
-    symbol: options.Symbol = None,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
-    date_order: options.DateOrder = None,
-    timezone: options.Timezone = None,
-    decimal: options.DecimalMark = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Read the files and say what they hold. Store nothing.")
+    ] = False,
+    *,
+    reader: "TickReader",
 ) -> None:
     """Load tick files, all or nothing. Makes the store if there is none."""
     from streamguard.cli.output import progress_bar
+
+    chosen = options.load_spec(spec)
+    if dry_run:
+        from streamguard.surveying import survey
+
+        with progress_bar("reading") as progress:
+            found = survey(files, reader=reader, progress=progress)
+        _print_found(found)
+        print(f"dry run: {store} was not touched")
+        return
     from streamguard.ingesting import ingest
 
-    reader = options.tick_reader(symbol, columns, time_unit, date_order, timezone, decimal)
-    chosen = options.load_spec(spec)
     with progress_bar("ingesting") as progress:
         result = ingest(store, files, chosen, refold=refold, reader=reader, progress=progress)
     _report(store, result)
 
 
+@options.reads_files
 def rebuild(
     store: options.StorePath,
     new_store: Annotated[Path, Argument(help="A new folder, or an earlier rebuild to catch up.")],
     files: options.MoreFiles = None,
     spec: options.SpecPath = None,
-    symbol: options.Symbol = None,
-    columns: options.Columns = None,
-    time_unit: options.TimeUnit = None,
-    date_order: options.DateOrder = None,
-    timezone: options.Timezone = None,
-    decimal: options.DecimalMark = None,
+    *,
+    reader: "TickReader",
 ) -> None:
     """Make a new store from another's ticks, with a new spec or with older files added."""
     from streamguard.cli.output import progress_bar
     from streamguard.rebuilding import rebuild
 
-    reader = options.tick_reader(symbol, columns, time_unit, date_order, timezone, decimal)
     chosen = options.load_spec(spec)
     with progress_bar("rebuilding") as progress:
         result = rebuild(store, new_store, files or [], chosen, reader=reader, progress=progress)
     _report(new_store, result)
+
+
+def _print_found(surveys: "list[Survey]") -> None:
+    from streamguard.cli.output import counted
+    from streamguard.times import format_time
+
+    for found in surveys:
+        symbols = sorted(found.symbols)
+        more = len(symbols) - _SYMBOLS_SHOWN
+        kinds = {"quote": found.quotes, "trade": found.trades, "book message": found.book_messages}
+        facts = {
+            "format": f"{found.format}, {counted(found.files, 'file')}",
+            "columns": ", ".join(
+                name if name == own else f"{name}={own!r}" for name, own in found.columns.items()
+            ),
+            "clock": found.clock,
+            "unit": found.unit,
+            "zone": found.zone,
+            "symbols": ", ".join(symbols[:_SYMBOLS_SHOWN]) + (f" and {more:,} more" * (more > 0)),
+            "span": f"{format_time(found.first)} to {format_time(found.last)}",
+            "ticks": ", ".join(counted(count, kind) for kind, count in kinds.items() if count),
+            "quality": f"{found.crossed:,} crossed, {found.repeated:,} repeated stamps, "
+            f"{found.out_of_order:,} out of order",
+        }
+        print("".join(f"{name:<8} {text}\n" for name, text in facts.items()))
 
 
 def _report(store: Path, result: "Ingested") -> None:
@@ -64,6 +97,7 @@ def _report(store: Path, result: "Ingested") -> None:
     from streamguard.store.head import read_head
     from streamguard.store.status import notes
 
+    _print_found(result.found)
     for name in result.skipped:
         print(f"skipped {name}: the store already has it")
     print(

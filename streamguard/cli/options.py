@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,42 +14,30 @@ from streamguard.errors import InputError
 
 if TYPE_CHECKING:
     from streamguard.spec import Spec
-    from streamguard.ticks import TickReader
 
 _PANEL = "What the files do not say"
+_FILES = "Tick files, folders or globs."
 
 StorePath = Annotated[Path, Argument(metavar="STORE", help="The store's folder.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Ticks in CSV or Parquet.")]
-MoreFiles = Annotated[
-    list[Path] | None, Argument(metavar="[FILE]...", help="Ticks in CSV or Parquet.")
-]
+Files = Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)]
+MoreFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help=_FILES)]
 SpecPath = Annotated[Path | None, Option("--spec", help="A TOML spec, for a new store.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
-Symbol = Annotated[
-    str | None, Option(help="The symbol, for files with no such column.", rich_help_panel=_PANEL)
-]
-Columns = Annotated[
-    list[str] | None,
-    Option(
-        "--column",
-        metavar="PLAIN=OWN",
-        help="A column's name in the files, such as bid=BestBuy. Repeatable.",
-        rich_help_panel=_PANEL,
-    ),
-]
-TimeUnit = Annotated[
-    str | None, Option(metavar="s|ms|us|ns", help="Of epoch numbers.", rich_help_panel=_PANEL)
-]
-DateOrder = Annotated[
-    str | None,
-    Option(metavar="dmy|mdy", help="Of dates such as 01/02/2024.", rich_help_panel=_PANEL),
-]
-Timezone = Annotated[
-    str | None,
-    Option(help="Of times with no offset. Without it they are UTC.", rich_help_panel=_PANEL),
-]
-DecimalMark = Annotated[
-    str | None, Option(metavar=".|,", help="The decimal mark.", rich_help_panel=_PANEL)
+
+# The options of a `TickReader`: the field, its type, its placeholder and its help.
+_READING: list[tuple[str, Any, str | None, str]] = [
+    ("format", str, "NAME|FILE.py", "The files' format. Without it each is detected."),
+    ("symbol", str, None, "For files that name none. It renames a vendor's."),
+    ("with_market", bool, None, "Name a vendor's symbols MARKET:SYMBOL."),
+    ("column", list[str], "PLAIN=OWN", "A column's name, such as bid=BestBuy. Repeatable."),
+    ("time_unit", str, "s|ms|us|ns", "Of epoch numbers."),
+    ("date", str, "YYYY-MM-DD", "For files that have only times of day."),
+    ("date_order", str, "dmy|mdy", "Of dates such as 01/02/2024."),
+    ("timezone", str, None, "Of times with no offset. Without it: the vendor's, else UTC."),
+    ("decimal", str, ".|,", "The decimal mark."),
+    ("bar_stamp", str, "start|end", "Which end of a bar its stamp is."),
+    ("bar_length", str, "DURATION", "Of bars stamped with their start, such as 1m."),
+    ("price_scale", float, None, "What Dukascopy multiplied the prices by."),
 ]
 
 
@@ -56,17 +47,32 @@ def load_spec(path: Path | None) -> Spec | None:
     return None if path is None else Spec.load(path)
 
 
-def tick_reader(
-    symbol: str | None,
-    columns: list[str] | None,
-    time_unit: str | None,
-    date_order: str | None,
-    timezone: str | None,
-    decimal: str | None,
-) -> TickReader:
-    from streamguard.ticks import TickReader
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading files, which it gets as its argument `reader`."""
 
-    pairs = [column.split("=", 1) for column in columns or []]
-    if any(len(pair) != 2 for pair in pairs):
-        raise InputError("write --column as PLAIN=OWN, such as --column bid=BestBuy")
-    return TickReader(symbol, dict(pairs), time_unit, date_order, timezone, decimal)
+    @wraps(command)
+    def with_reader(**arguments: Any) -> None:
+        from streamguard.ticks import TickReader
+
+        given = {name: arguments.pop(name) for name, *_ in _READING}
+        pairs = [column.split("=", 1) for column in given.pop("column") or []]
+        if any(len(pair) != 2 for pair in pairs):
+            raise InputError("write --column as PLAIN=OWN, such as --column bid=BestBuy")
+        given = {name: value for name, value in given.items() if value is not None}
+        command(**arguments, reader=TickReader(columns=dict(pairs), **given))
+
+    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "reader"]
+    for name, kind, placeholder, text in _READING:
+        flag = f"--{name.replace('_', '-')}"
+        option = Option(flag, metavar=placeholder, help=text, rich_help_panel=_PANEL)
+        parameters.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[kind | None, option],
+            )
+        )
+    with_reader.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_reader.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_reader

@@ -1,41 +1,40 @@
 """A file of ticks, in whichever format, as batches in the layout of `streamguard.ticks`."""
 
-import bz2
-import gzip
 import hashlib
-import lzma
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from streamguard.errors import InputError, RowError
-from streamguard.sources import delimited, parquet
-from streamguard.sources.batch import Batch
-from streamguard.ticks import TickReader
-
-_UNPACKERS: dict[str, Callable[[Any], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    ".lz4": lambda raw: pa.CompressedInputStream(raw, "lz4"),
-}
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
+from streamguard.sources.batch import Batch, numbered
+from streamguard.sources.finding import expand
+from streamguard.sources.formats import Format, chosen_format, detected_format
+from streamguard.sources.naming import Naming
+from streamguard.sources.raw import RawFile, blaming
+from streamguard.sources.survey import Survey
+from streamguard.ticks import TickReader, as_arrow
 
 
 @dataclass
 class TickFile:
-    path: Path
+    raw: RawFile
+    format: Format
     reader: TickReader
+    naming: Naming  # shared by the files of one command
     size: int
     sha256: str
     check: Callable[[pa.Table], None] = lambda ticks: None  # may raise RowError
     bytes_read: int = 0
+    survey: Survey = field(default_factory=Survey)  # of the latest pass
+
+    @property
+    def path(self) -> Path:
+        return Path(str(self.raw))
 
     def record(self) -> dict[str, str]:
         """The row by which a store remembers the file."""
@@ -43,38 +42,28 @@ class TickFile:
 
     def batches(self, rows: int) -> Iterator[pa.Table]:
         """The ticks in the file's order, about `rows` at a time."""
-        reader = replace(self.reader)  # What a reader learns holds for one pass over one file.
-        empty = True
-        try:
-            with self.path.open("rb") as raw:
-                for batch in self._raw_batches(raw, reader, rows):
-                    self.bytes_read = (
-                        raw.tell() if batch.share is None else int(batch.share * self.size)
-                    )
-                    if len(batch.table):
-                        empty = False
-                        yield self._converted(batch, reader)
-            if empty:
+        # What a reader learns holds for one pass over one file.
+        raw, reader = replace(self.raw), self.reader.for_one_file()
+        survey = self.survey = Survey(self.format.name, files=1)
+        with blaming(raw):
+            for batch in self.format.read(raw, reader, rows):
+                if not isinstance(batch, Batch):
+                    batch = Batch(as_arrow(batch), numbered("row", survey.ticks))
+                done = raw.position() if batch.share is None else int(batch.share * self.size)
+                self.bytes_read = min(done, self.size)
+                if len(batch.table):
+                    ticks = self._converted(batch, reader)
+                    survey.add(ticks, reader, self.format.clock, self.format.unit)
+                    yield ticks
+            if survey.ticks == 0 and not self.format.may_be_empty:
                 raise InputError("the file has no ticks")
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
-        except _READ_ERRORS as error:
-            raise InputError(f"{self.path}: the file is cut short or damaged: {error}") from None
-
-    def _raw_batches(self, raw: IO[bytes], reader: TickReader, rows: int) -> Iterator[Batch]:
-        unpack = _UNPACKERS.get(self.path.suffix.lower())
-        stream = unpack(raw) if unpack else raw
-        start = stream.read(len(parquet.MAGIC))
-        if start != parquet.MAGIC:
-            return delimited.read(start, stream, reader, rows)
-        source = (
-            pa.BufferReader(start + stream.read()) if unpack else pa.OSFile(os.fsencode(self.path))
-        )
-        return parquet.read(source, reader, rows)
+        self.bytes_read = self.size
 
     def _converted(self, batch: Batch, reader: TickReader) -> pa.Table:
         try:
             ticks = reader.read(batch.table)
+            if self.format.is_vendors:
+                ticks = self.naming.apply(ticks, batch.markets, str(self.raw))
             self.check(ticks)
         except RowError as error:
             raise InputError(f"{batch.place(error.row)}: {error.problem}") from None
@@ -84,15 +73,43 @@ class TickFile:
 def find_files(
     names: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], reader: TickReader
 ) -> list[TickFile]:
-    files = []
-    for path in map(Path, [names] if isinstance(names, str | os.PathLike) else names):
-        if not path.is_file():
-            raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
-        if path.stat().st_size == 0:
-            raise InputError(f"{path}: the file is empty")
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        if reader.symbol is not None:  # The same prices may be loaded under two symbols.
-            digest.update(reader.symbol.encode(errors="replace"))
-        files.append(TickFile(path, reader, path.stat().st_size, digest.hexdigest()))
+    """The tick files that these files, folders and globs stand for. None is left open."""
+    chosen = None if reader.format is None else chosen_format(reader.format)
+    naming, digest_of = Naming(reader.symbol, reader.with_market), cache(_digest)
+    files, paired = [], set()
+    for found in expand([names] if isinstance(names, str | os.PathLike) else names):
+        with blaming(found):
+            form = chosen or detected_format(found)
+            if found.path.stat().st_size == 0 and not form.may_be_empty:
+                raise InputError("the file is empty")
+            raw, *others = form.parts(found)
+            if others and str(raw) in paired:
+                continue
+            paired.add(str(raw))
+            own_reader = _reader_for(raw, form, reader)
+            digest = digest_of(raw.path).copy()
+            for other in others:
+                digest.update(digest_of(other.path).digest())
+        # The same bytes are other ticks under another symbol, date or member's name.
+        labels = (own_reader.symbol, own_reader.date, None if raw.alone else raw.member)
+        digest.update("\n".join(filter(None, labels)).encode(errors="replace"))
+        size = max(raw.path.stat().st_size, 1)
+        files.append(TickFile(replace(raw), form, own_reader, naming, size, digest.hexdigest()))
     return files
+
+
+def _reader_for(raw: RawFile, form: Format, given: TickReader) -> TickReader:
+    """The user's options, completed by what the file's name says."""
+    facts = form.facts(raw)
+    for folder in raw.folders:  # Partitioned tables keep a column in their folders' names.
+        if folder.lower().startswith(("symbol=", "ticker=")):
+            facts = {"symbol": unquote(folder.partition("=")[2])} | facts
+    facts = {name: value for name, value in facts.items() if getattr(given, name) is None}
+    if form.is_vendors:
+        facts |= {"columns": {}, "bar_stamp": None, "bar_length": None, "time_unit": None}
+    return replace(given, **facts)
+
+
+def _digest(path: Path) -> "hashlib._Hash":
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256")

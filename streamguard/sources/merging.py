@@ -1,5 +1,6 @@
 """Several files as one stream in time order, within bounded memory."""
 
+import heapq
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +16,14 @@ from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
 _FEWEST_ROWS = 1 << 11
+_MOST_OPEN_FILES = 48
 
 
 Batches: TypeAlias = Generator[pa.Table, None, None]
 
 
 class OutOfOrder(Exception):
-    """The input is not sorted after all. Start again with `sorted_on_disk`."""
+    """The input is not sorted, or too many files overlap. Start again with `sorted_on_disk`."""
 
 
 class Source(Protocol):
@@ -33,7 +35,9 @@ def merged(sources: Sequence[Source]) -> Batches:
 
     A lone source is passed on unchecked, since it need be in order only within each symbol.
     """
-    return read_ahead(sources[0].batches(BATCH_ROWS) if len(sources) == 1 else _merge(sources))
+    if len(sources) == 1:
+        return read_ahead(sources[0].batches(BATCH_ROWS))
+    return read_ahead(_merge(sources, _MOST_OPEN_FILES))
 
 
 def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> Batches:
@@ -42,14 +46,27 @@ def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> B
         folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         runs: list[_Run] = []
-        for batch in read_ahead(batches):
+        for batch in read_ahead(_gathered(batches)):
             runs.append(_Run(Path(scratch, f"{len(runs)}.arrow")))
             runs[-1].write(in_time_order(batch))
-        yield from read_ahead(_merge(runs))
+        yield from read_ahead(_merge(runs, len(runs)))
 
 
 def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
     return (batch for source in sources for batch in source.batches(BATCH_ROWS))
+
+
+def _gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small batches joined, so that thousands of small files do not make as many runs."""
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch)
+        if rows >= BATCH_ROWS // 2:
+            yield concat(held).combine_chunks()
+            held, rows = [], 0
+    if held:
+        yield concat(held).combine_chunks()
 
 
 def read_ahead(batches: Iterable[pa.Table]) -> Batches:
@@ -121,18 +138,28 @@ class _Cursor:
             yield self._held.pop(0)
 
 
-def _merge(sources: Sequence[Source]) -> Iterator[pa.Table]:
-    rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // max(len(sources), 1)))
+def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
+    at_once = max(min(len(sources), most_open), 1)
+    rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // at_once))
     cursors = []
     for source in sources:
         if (first := next(source.batches(1), None)) is not None:
             cursors.append(_Cursor(source, int(sort_times(first).min()), rows))
-    unfinished = cursors
-    while unfinished:
+    waiting = [(cursor.reached, number) for number, cursor in enumerate(cursors)]
+    heapq.heapify(waiting)
+    opened: set[int] = set()
+    while waiting:
         fresh = 0
-        while unfinished and fresh < BATCH_ROWS // 2:
-            fresh += min(unfinished, key=lambda cursor: cursor.reached).fill()
-            unfinished = [cursor for cursor in unfinished if not cursor.done]
-        safe_before = min((cursor.reached for cursor in unfinished), default=None)
+        while waiting and fresh < BATCH_ROWS // 2:
+            _, number = heapq.heappop(waiting)
+            opened.add(number)
+            if len(opened) > most_open:
+                raise OutOfOrder
+            fresh += cursors[number].fill()
+            if cursors[number].done:
+                opened.remove(number)
+            else:
+                heapq.heappush(waiting, (cursors[number].reached, number))
+        safe_before = waiting[0][0] if waiting else None
         if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
             yield in_time_order(concat(parts).combine_chunks())

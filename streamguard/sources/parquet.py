@@ -1,32 +1,29 @@
 """Plain ticks in Parquet."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.sources.batch import Batch
-from streamguard.ticks import TickReader
+from streamguard.sources.batch import Batch, numbered
+from streamguard.sources.raw import RawFile
+from streamguard.ticks import WORDS, TickReader
 
-MAGIC = b"PAR1"
+
+def detect(file: RawFile) -> bool:
+    return file.start.startswith(b"PAR1")
 
 
-def read(source: pa.NativeFile, reader: TickReader, rows: int) -> Iterator[Batch]:
-    metadata = pq.read_metadata(source)
-    schema = metadata.schema.to_arrow_schema()
-    found = {name: schema.names[at] for name, at in reader.locate(schema.names).items()}
-    words = [found[name] for name in ("symbol", "source", "side") if name in found]
-    file = pq.ParquetFile(
-        source, metadata=metadata, read_dictionary=words, pre_buffer=False, buffer_size=1 << 20
-    )
-    done = 0
-    for batch in file.iter_batches(rows, columns=list(found.values()), use_threads=False):
-        first, done = done, done + len(batch)
-        yield Batch(
-            pa.Table.from_batches([batch]), partial(row_place, first), done / metadata.num_rows
+def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
+    with file.seekable() as source:
+        metadata = pq.read_metadata(source)
+        names = metadata.schema.to_arrow_schema().names
+        found = {name: names[at] for name, at in reader.locate(names).items()}
+        words = [found[name] for name in WORDS if name in found]
+        table = pq.ParquetFile(
+            source, metadata=metadata, read_dictionary=words, pre_buffer=False, buffer_size=1 << 20
         )
-
-
-def row_place(first: int, row: int) -> str:
-    return f"row {first + row + 1}"
+        done, wanted = 0, list(dict.fromkeys(found.values()))
+        for batch in table.iter_batches(rows, columns=wanted, use_threads=False):
+            place, done = numbered("row", done), done + len(batch)
+            yield Batch(pa.Table.from_batches([batch]), place, done / metadata.num_rows)

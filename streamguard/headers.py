@@ -1,0 +1,79 @@
+"""Which of a table's columns is which, by their usual names."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from streamguard import book_messages
+from streamguard.errors import InputError
+
+_RECEIVED = (
+    "recvtime receivetime receivedtime receivedat recvts recvtimestamp receivetimestamp "
+    "receipttimestamp tsrecv localtimestamp localts capturetime"
+)
+_STAMP = "time timestamp datetime ts timeutc timestamputc gmttime localtime"
+# Each plain column's usual names, best first, in lower case with only letters and digits.
+_NAMES = {
+    "time": f"{_RECEIVED} {_STAMP}",
+    "event_time": "eventtime tsevent exchangetime exchangetimestamp exchts",
+    "symbol": "symbol ticker sym instrument pair",
+    "bid": "bid bidprice bidpx bestbid bestbidprice",
+    "ask": "ask askprice askpx bestask bestaskprice offer",
+    "bid_size": "bidsize bidsz bidqty bidquantity bidvolume bidamount bestbidqty bestbidsize",
+    "ask_size": "asksize asksz askqty askquantity askvolume askamount bestaskqty bestasksize "
+    "offersize",
+    "price": "price tradeprice",
+    "size": "size qty quantity amount volume tradesize vol",
+    "side": "side",
+    "source": "source",
+    "source_seq": "sourceseq",
+    **{name: name.replace("_", "") for name in book_messages.COLUMNS},
+}
+# These are no part of a tick, but say how to read one from a table.
+_CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
+    name: f"{name} {name}price" for name in ("open", "high", "low")
+}
+COLUMN_NAMES = (*_NAMES, "date", "close")
+
+
+def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[str, int]:
+    """The position in a header of each plain column that it has."""
+    keys = [key_of(name) for name in header]
+    found = _find(keys, _NAMES, chosen)
+    if "time" not in found and "event_time" in found:
+        found["time"] = found.pop("event_time")
+    elif "time" in found and "event_time" not in found and is_receive_time(keys[found["time"]]):
+        found |= _find(keys, {"event_time": "timestamp"}, {})
+    return found
+
+
+def find_context(header: Iterable[str], chosen: Mapping[str, str]) -> dict[str, int]:
+    """The positions of a separate date, and of a bar's prices."""
+    return _find([key_of(name) for name in header], _CONTEXT, chosen)
+
+
+def known_columns(header: list[str], chosen: Mapping[str, str]) -> int:
+    return len(find_columns(header, chosen)) + len(find_context(header, chosen))
+
+
+def is_receive_time(name: str) -> bool:
+    return key_of(name) in _RECEIVED.split()
+
+
+def _find(keys: list[str], usual: dict[str, str], chosen: Mapping[str, str]) -> dict[str, int]:
+    found = {}
+    taken = {key_of(name) for name in chosen.values()} if usual is _NAMES else set()
+    for column, usual_names in usual.items():
+        names = [name for name in usual_names.split() if name not in taken]
+        names = [key_of(chosen[column])] if column in chosen else names
+        name = next((name for name in names if name in keys), None)
+        if name is not None and keys.count(name) > 1:
+            raise InputError(f"there are {keys.count(name)} columns for '{column}'. Keep one")
+        if name is not None:
+            found[column] = keys.index(name)
+    return found
+
+
+@lru_cache(1024)
+def key_of(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
