@@ -2,8 +2,10 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import random
+import resource
 import shlex
 from datetime import UTC, datetime, timedelta
 
@@ -23,6 +25,7 @@ from support import (
     steady,
     table,
 )
+from test_formats import write, zipped
 
 import streamguard as sg
 from streamguard import limits
@@ -55,13 +58,38 @@ def as_parquet(path, ticks):
     return path
 
 
+def json_lines(stamp):
+    rest = {"Symbol": "NA", "bid": 13.91, "ask": "13.92", "bid_size": 16800, "ask_size": 900}
+    return "".join(json.dumps({"time": stamp(time)} | rest) + "\n\n" for time in TIMES)
+
+
+def as_arrow(writer, csv):
+    sink, no_nulls = pa.BufferOutputStream(), arrow_csv.ConvertOptions(null_values=[])
+    ticks = arrow_csv.read_csv(pa.BufferReader(csv.encode()), convert_options=no_nulls)
+    with writer(sink, ticks.schema) as batches:
+        batches.write_table(ticks, 2)
+    return sink.getvalue().to_pybytes()
+
+
 CLEAN = text()
+APART = text("%Y-%m-%d,%H:%M:%S.%f").replace("time,", "Date,Time,")
 SAME_TICKS = {
     "clean.csv": CLEAN,
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "packed.CSV.BZ2": bz2.compress(CLEAN.encode()),
     "packed.csv.xz": lzma.compress(CLEAN.encode()),
     "packed.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "packed.zip": zipped({"a/ticks.csv": CLEAN, "README.txt": "", "__MACOSX/a/._ticks.csv": ""}),
+    "file.arrow": as_arrow(pa.ipc.new_file, CLEAN),
+    "stream.arrows.gz": gzip.compress(as_arrow(pa.ipc.new_stream, CLEAN)),
+    "iso.jsonl": json_lines(datetime.isoformat),
+    "epoch.ndjson": "\ufeff" + json_lines(datetime.timestamp).replace("\n", "\r\n"),
+    "date-and-time.csv": APART,
+    "date-and-time-american.csv": APART.replace("2024-05-13", "5/13/2024"),
+    "date-and-time-digits.csv": APART.replace("2024-05-13", "20240513"),
+    "date-is-the-stamp.csv": CLEAN.replace("time,", "Date,"),
+    "digits.csv": text(lambda t: t.strftime("%Y%m%d%H%M%S%f")[:-3]),
+    "digits-apart.csv": text("%Y%m%d %H%M%S%f"),
     "windows.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old-mac.csv": CLEAN.replace("\n", "\r"),
     "no-last-newline.csv": CLEAN.strip(),
@@ -105,6 +133,98 @@ def test_options_say_what_a_file_does_not(path):
     assert stored(path, "own.csv", csv, **options) == EXPECTED
 
 
+def test_the_offset_of_whole_seconds_in_json_outranks_the_zone(path):
+    data = json_lines(lambda t: t.strftime("%Y-%m-%dT%H:%M:%SZ"))
+    found = stored(path, "a.jsonl", data, timezone="Asia/Tokyo")
+    assert [row["time"] for row in found] == [row["time"] - 250 * 10**6 for row in EXPECTED]
+
+
+@pytest.mark.parametrize("stamp", ["2024-03-10 02:30", "2024-11-03 01:30"])
+def test_a_local_time_that_is_not_one_instant_is_refused(path, stamp):
+    with pytest.raises(sg.InputError, match="clocks change"):
+        stored(path, "a.csv", text(lambda _: stamp), timezone="America/New_York")
+
+
+def test_a_given_unit_does_not_hide_another(path):
+    csv = "time,symbol,bid,ask\n1735689600000000,X,1,1\n1735689601000,X,1,1\n"
+    with pytest.raises(sg.InputError, match=r"line 3: .* milliseconds .* microseconds"):
+        stored(path, "a.csv", csv, time_unit="us")
+
+
+def test_a_receive_time_outranks_the_venues_stamp(path):
+    csv = f"timestamp,ts_recv,symbol,bid,ask\n{START},{START + 7},X,1,1\n"
+    assert stored(path, "a.csv", csv)[0]["time"] == START + 7
+    assert query(path, "SELECT event_time FROM quotes") == [{"event_time": START}]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "options"),
+    [
+        ("2024-05-01 13:00", {"bar_stamp": "end"}),
+        ("202405011255", {"bar_stamp": "start", "bar_length": "5m"}),
+        ("12:59", {"bar_stamp": "start", "bar_length": "1m", "date": "2024-05-01"}),
+        ("2024-04-30", {"bar_stamp": "start", "bar_length": "1d", "timezone": "UTC-13"}),
+    ],
+)
+def test_a_bar_is_a_trade_at_its_close(path, stamp, options):
+    csv = f"Date,Open,High,Low,Close,Volume\n{stamp},1,4,1,3,50\n"
+    stored(path, "bars.csv", csv, symbol="X", **options)
+    trades = query(path, "SELECT time, price, size FROM trades")
+    assert trades == [{"time": START, "price": 3, "size": 50}]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": {"price": "close"}}, "--bar-stamp"),
+        ({"bar_stamp": "start"}, "--bar-length"),
+        ({"bar_stamp": "end"}, "no time of day"),
+    ],
+)
+def test_no_bar_is_known_before_its_close(path, options, message):
+    with pytest.raises(sg.InputError, match=message):
+        stored(path, "bars.csv", "time,symbol,close,volume\n2024-05-01,X,1,1\n", **options)
+
+
+def test_a_dry_run_says_what_an_ingest_then_does(path, tmp_path):
+    lines = ["02,1,2", "02,3,2", "01,1,2", "03,1,2"]
+    csv = "Timestamp,Bid,Ask\n" + "".join(f"2024-05-01 09:30:{line}\n" for line in lines)
+    write(tmp_path, {"in/symbol=X/a.csv": csv, "in/README.md": "", "in/.DS_Store": ""})
+    arguments = ("ingest", path, tmp_path / "in", "--timezone", "America/New_York")
+    summary = cli(*arguments, "--dry-run").stdout.partition("\n\n")[0]
+    assert not path.exists()
+    assert summary.splitlines() == [
+        "format   csv, 1 file",
+        "columns  time='Timestamp', bid='Bid', ask='Ask'",
+        "clock    the one stamp (Timestamp)",
+        "unit     timestamps",
+        "zone     America/New_York",
+        "symbols  X",
+        "span     2024-05-01T13:30:01Z to 2024-05-01T13:30:03Z",
+        "ticks    4 quotes",
+        "quality  1 crossed, 1 repeated stamps, 1 out of order",
+    ]
+    assert summary in cli(*arguments).stdout
+
+
+@pytest.mark.parametrize("overlapping", [False, True])
+def test_more_files_than_may_be_open(path, tmp_path, overlapping):
+    def lines(number):  # Long enough that a file is still open after its first batch.
+        times = [number + 10**6 * n if overlapping else number * 10**6 + n for n in range(2)]
+        return "".join(f"{START + time},X,1,2,{'x' * 40_000}\n" for time in times)
+
+    write(tmp_path, {f"in/{n}/a.csv": "time,symbol,bid,ask,note\n" + lines(n) for n in range(300)})
+    limited = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))}
+    cli("ingest", path, tmp_path / "in/**/*.csv", **limited)
+    times = [row["time"] for row in query(path, "SELECT time FROM quotes ORDER BY seq")]
+    assert times == sorted(set(times)) and len(times) == 600
+
+
+def test_a_glob_that_finds_nothing_is_refused(path, tmp_path):
+    with pytest.raises(sg.InputError, match="no tick files"):
+        sg.ingest(path, tmp_path / "*.csv")
+
+
 def parquet_bytes():
     sink = pa.BufferOutputStream()
     pq.write_table(arrow_csv.read_csv(pa.BufferReader(CLEAN.encode())), sink)
@@ -126,6 +246,13 @@ BAD_FILES = {
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
     "cut.csv.zst": (SAME_TICKS["packed.csv.zst"][:-12], "cut short"),
     "cut.parquet": (parquet_bytes()[:-30], "cut short"),
+    "cut.arrow": (SAME_TICKS["file.arrow"][:-30], "cut short"),
+    "cut.jsonl": (SAME_TICKS["iso.jsonl"][:-9], "line 5: "),
+    "type.jsonl": (SAME_TICKS["iso.jsonl"] + '{"bid": []}\n{}\n', "line 7: .*bid"),
+    "array.json": ('[{"time": 1}]', "JSON lines"),
+    "bars.csv": ("time,symbol,close,volume\n2024-05-01 10:00,X,1,1\n", "--bar-stamp"),
+    "days.csv": (text("%Y-%m-%d").replace("time,", "date,"), "no time of day"),
+    "hours.csv": (text("%H:%M:%S"), "line 2: .* time of day. Give --date"),
     "empty.csv": ("", "empty"),
     "header-only.csv": (HEADER + "\n", "no ticks"),
     "utf16.csv": (CLEAN.encode("utf-16"), "UTF-8"),

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text
-from streamguard.errors import InputError
+from streamguard.errors import InputError, missing_extra
 from streamguard.sources.batch import Batch, Place, by_way_of, numbered
 from streamguard.sources.building import (
     Side,
@@ -45,11 +45,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     try:
         import databento_dbn as dbn
     except ImportError:
-        raise InputError(
-            "DBN files need the extra 'databento'. In streamguard's source folder run "
-            "pip install '.[databento]', or run "
-            "pip install 'streamguard-ticks[databento] @ git+URL' with its repository's URL"
-        ) from None
+        raise missing_extra("reading DBN", "databento") from None
     with file.open() as stream:
         metadata = _metadata(dbn, stream)
         schema = "mixed" if metadata.schema is None else str(metadata.schema)

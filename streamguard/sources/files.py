@@ -90,8 +90,9 @@ def find_files(
             digest = digest_of(raw.path).copy()
             for other in others:
                 digest.update(digest_of(other.path).digest())
-        # The same bytes are other ticks under another symbol, date or member's name.
-        labels = (own_reader.symbol, own_reader.date, None if raw.alone else raw.member)
+        # The same bytes are other ticks under another symbol or date, or for another hour.
+        labels = [own_reader.symbol, own_reader.date, None if raw.alone else raw.member]
+        labels.append(raw.name if form.name == "dukascopy" else None)
         digest.update("\n".join(filter(None, labels)).encode(errors="replace"))
         size = max(raw.path.stat().st_size, 1)
         files.append(TickFile(replace(raw), form, own_reader, naming, size, digest.hexdigest()))
