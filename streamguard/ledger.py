@@ -97,6 +97,14 @@ class Ledger(Struct):
     def ignored(self) -> Counter[str]:
         return sum((Counter(symbol.ignored) for symbol in self.symbols.values()), Counter())
 
+    def merge(self, part: "Ledger") -> None:
+        """Take in what was recorded elsewhere for some of the symbols."""
+        self.symbols |= part.symbols
+        self.silences = dict(Counter(self.silences) + Counter(part.silences))
+        ours, theirs = self.schedule, part.schedule
+        ours.entering = dict(Counter(ours.entering) + Counter(theirs.entering))
+        ours.leaving = dict(Counter(ours.leaving) + Counter(theirs.leaving))
+
     def clocks(self) -> dict[str, int]:
         """Each symbol's clock as the watermark sees it, which counts heartbeats."""
         reached = {
