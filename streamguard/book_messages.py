@@ -28,6 +28,13 @@ def levels(offsets: Array, prices: Array, sizes: Array, valid: Array | None = No
     return pa.ListArray.from_arrays(to_arrow(offsets.astype(np.int32)), pairs, mask=absent)
 
 
+def as_pairs(flat: pa.Array) -> pa.Array:
+    """A side in streamguard's own layout, as the plain list of [price, size] again."""
+    numbers = to_numpy(flat.flatten())
+    offsets = np.concatenate([[0], np.cumsum(to_numpy(flat.value_lengths()) // 2)])
+    return levels(offsets, numbers[::2], numbers[1::2], present(flat))
+
+
 def read_column(name: str, column: pa.Array) -> pa.Array:
     if name in SIDES:
         return _flat_levels(column)

@@ -22,6 +22,9 @@ class RowError(InputError):
         self.row = row
         self.problem = problem
 
+    def __reduce__(self) -> tuple[type, tuple[int, str]]:
+        return RowError, (self.row, self.problem)
+
 
 class DamagedStore(StreamguardError):
     """A store's files are not what its commits say."""

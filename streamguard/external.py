@@ -7,9 +7,11 @@ symbol, `recv_time` is when it became known, and `event_time` is the time that i
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamguard import codes
-from streamguard.columns import Array, from_text
+from streamguard.book_messages import SIDES, as_pairs
+from streamguard.columns import TIME, Array, from_text, make_table, to_arrow, to_numpy, whole
 from streamguard.errors import RowError
 from streamguard.ledger import Ledger
 from streamguard.ticks import values
@@ -55,3 +57,29 @@ def refuse_late(ticks: pa.Table, ledger: Ledger) -> None:
             f"{format_time(ledger.values_closed)} were made without it. Load values before their "
             "ticks or with them; `streamguard rebuild` takes these in",
         )
+
+
+def as_plain(ticks: pa.Table) -> pa.Table:
+    """Ticks and values as a `TickReader` would take them."""
+    columns = dict(zip(ticks.column_names, ticks.columns, strict=True))
+    kinds = columns.pop("kind", None)
+    if "is_snapshot" in columns:
+        columns["snapshot"] = columns.pop("is_snapshot").cast(pa.bool_())
+        columns |= {side: as_pairs(whole(columns[side])) for side in SIDES if side in columns}
+    if "value" in columns and kinds is not None:
+        is_value, symbols = (
+            to_arrow(to_numpy(kinds) == codes.VALUE),
+            columns["symbol"].cast(pa.string()),
+        )
+        no_text, no_time = pa.nulls(len(ticks), pa.string()), pa.nulls(len(ticks), TIME)
+        columns |= {
+            "name": pc.if_else(is_value, symbols, no_text),
+            "symbol": pc.if_else(
+                is_value, columns.pop("owner", no_text).cast(pa.string()), symbols
+            ),
+            "known_at": pc.if_else(is_value, columns["recv_time"], no_time),
+            "recv_time": pc.if_else(
+                is_value, columns.get("event_time", no_time), columns["recv_time"]
+            ),
+        }
+    return make_table(columns)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import time_ns
 from types import TracebackType
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.columns import concat, from_text, to_arrow, with_columns
+from streamguard.admission import mark_future
+from streamguard.columns import concat, from_text
 from streamguard.custom import require_code
 from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import Span, by_symbol
@@ -100,7 +102,7 @@ class Guard:
         self._require_open()
         table = as_arrow(ticks)
         if len(table):
-            plain = self.mark_future(TickReader(time_unit="ns").read(table))
+            plain = mark_future(TickReader(time_unit="ns").read(table), self.spec)
             self.require_room(plain)
             self.check_folds(plain, refold)
             self.append(in_time_order(sequence(plain, self.ledger.sources)))
@@ -114,7 +116,7 @@ class Guard:
     def note_heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
         self._require_open()
         promised = parse_time(time)
-        if promised > self._latest_credible():
+        if promised > time_ns() + self.spec.max_skew:
             raise InputError(f"the heartbeat {format_time(promised)} is in the future")
         for ledger in self._ledgers_of(symbols).values():
             if ledger.heartbeat is None or promised > ledger.heartbeat:
@@ -185,17 +187,6 @@ class Guard:
                     self._return_to_last_commit()
             raise
         self.commit()
-
-    def mark_future(self, ticks: pa.Table) -> pa.Table:
-        """Ignore the ticks stamped too far past their arrival, or past now if they have none."""
-        limit: Any = self._latest_credible()
-        if "arrival_time" in ticks.column_names:
-            limit = values(ticks, "arrival_time") + int(self.spec.max_skew)
-        future = values(ticks, "recv_time") > limit
-        if not future.any():
-            return ticks
-        reasons = np.where(future, np.int8(codes.FUTURE), values(ticks, "reason"))
-        return with_columns(ticks, reason=to_arrow(reasons))
 
     def require_room(self, ticks: pa.Table) -> None:
         _require_room("symbols", self.ledger.symbols, symbols_in(ticks), MAX_SYMBOLS)
@@ -287,9 +278,6 @@ class Guard:
                 raise InputError(f"{name!r} is not a symbol")
         _require_room("symbols", self.ledger.symbols, names, MAX_SYMBOLS)
         return {name: self.ledger.symbols.setdefault(name, SymbolLedger()) for name in names}
-
-    def _latest_credible(self) -> int:
-        return time.time_ns() + self.spec.max_skew
 
     def _require_open(self) -> None:
         if self._closed:

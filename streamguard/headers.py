@@ -28,11 +28,15 @@ _NAMES = {
     "source": "source",
     "source_seq": "sourceseq",
     **{name: name.replace("_", "") for name in book_messages.COLUMNS},
+    "known_at": "knownat knowntime availableat publishedat",
+    "name": "name series",
+    "value": "value",
 }
 # These are no part of a tick, but say how to read one from a table.
 _CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
     name: f"{name} {name}price" for name in ("open", "high", "low")
 }
+VALUE_COLUMNS = ("name", "known_at", "value")  # of an external value
 COLUMN_NAMES = (*_NAMES, "date", "close")
 
 
@@ -40,6 +44,9 @@ def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[
     """The position in a header of each plain column that it has."""
     keys = [key_of(name) for name in header]
     found = _find(keys, _NAMES, chosen)
+    if found.keys() & {"bid", "ask", "price", *book_messages.SIDES} and "known_at" not in found:
+        # Beside ticks, a name or a value is only another column.
+        found = {name: at for name, at in found.items() if name not in VALUE_COLUMNS}
     if "time" not in found and "event_time" in found:
         found["time"] = found.pop("event_time")
     elif "time" in found and "event_time" not in found and is_receive_time(keys[found["time"]]):
@@ -54,6 +61,12 @@ def find_context(header: Iterable[str], chosen: Mapping[str, str]) -> dict[str, 
 
 def known_columns(header: list[str], chosen: Mapping[str, str]) -> int:
     return len(find_columns(header, chosen)) + len(find_context(header, chosen))
+
+
+def is_stamped(header: list[str]) -> bool:
+    """Whether a live table says when it was received. The venue's stamp does not."""
+    stamps = {name: _NAMES[name] for name in ("time", "known_at")}
+    return bool(_find([key_of(name) for name in header], stamps, {}))
 
 
 def is_receive_time(name: str) -> bool:

@@ -5,27 +5,37 @@ import shlex
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes, limits
-from streamguard.columns import from_text
+from streamguard import limits
+from streamguard.admission import check_file_ticks, mark_future
+from streamguard.columns import concat
+from streamguard.distributing import Scatter, Scattered, record_scattered, scattering
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
-from streamguard.errors import InputError, RowError
+from streamguard.errors import InputError
 from streamguard.guard import Guard
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
-from streamguard.sources.merging import Batches, OutOfOrder, end_to_end, merged, sorted_on_disk
+from streamguard.sources.merging import (
+    Batches,
+    OutOfOrder,
+    end_to_end,
+    gathered,
+    merged,
+    sorted_on_disk,
+)
 from streamguard.sources.survey import Survey, combined
 from streamguard.spec import Spec
 from streamguard.store.head import Head
 from streamguard.store.segments import read_table
 from streamguard.store.sweeping import SCRATCH
 from streamguard.ticks import TickReader, in_time_order, values
-from streamguard.times import format_time
+from streamguard.workers import Workers, workers
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -52,18 +62,22 @@ def ingest(
     spec: Spec | None = None,
     *,
     refold: bool = False,
+    scheduler: str | None = None,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Ingested:
-    """Load tick files, folders and globs, all or nothing. `reader` says what files do not."""
+    """Load tick files, folders and globs, all or nothing. `reader` says what files do not.
+
+    With `scheduler`, the address of a Dask cluster, its workers share the files and the symbols.
+    """
     names = [files] if isinstance(files, str | os.PathLike) else list(files)
     reader = reader or TickReader()
     found = find_files(names, reader)
     guard = Guard(store, spec)
     try:
-        result = _Ingest(guard, refold, progress, [*map(str, names), *_as_options(reader)]).run(
-            found
-        )
+        with workers(scheduler) as pool:
+            arguments = [*map(str, names), *_as_options(reader)]
+            result = _Ingest(guard, refold, progress, arguments).run(found, pool)
     except BaseException:
         guard.close(keep_empty=False)
         raise
@@ -104,15 +118,19 @@ class _Ingest:
         self._guard, self._refold, self._progress = guard, refold, progress
         self._before = guard.writer.head.ledger()
 
-    def run(self, found: list[TickFile]) -> Ingested:
+    def run(self, found: list[TickFile], pool: Workers) -> Ingested:
         writer = self._guard.writer
         before = writer.head.commit
         unseen, skipped = unseen_files(writer.root, writer.head, found)
-        self._files = [replace(file, check=self._refuse_old_ticks) for file in unseen]
+        command = shlex.join([str(writer.root), "NEW_STORE", *self._arguments])
+        check = partial(check_file_ticks, self._before, command)
+        self._files = [replace(file, check=check) for file in unseen]
         result = Ingested(
             files=[str(f.path) for f in unseen], skipped=[str(f.path) for f in skipped]
         )
-        if self._files:
+        if self._files and pool.client is not None:
+            self._load_on(pool)
+        elif self._files:
             try:
                 self._load(merged(self._files))
             except OutOfOrder:
@@ -132,12 +150,43 @@ class _Ingest:
         total_bytes = sum(file.size for file in self._files)
         with guard.transaction(), closing(batches):
             for batch in batches:
-                self._take(guard.mark_future(batch), reached)
+                self._take(mark_future(batch, guard.spec), reached)
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
-            if not any(file.survey.ticks for file in self._files):
-                raise InputError(f"{self._files[0].path}: the files have no ticks")
-            guard.writer.stage_records("files", [file.record() for file in self._files])
-            guard.changed = True
+            self._finish()
+
+    def _load_on(self, pool: Workers) -> None:
+        guard = self._guard
+        with guard.transaction(), scattering(guard, pool, by_time=True) as scatter:
+            tasks = [
+                partial(_scatter_files, scatter, files, guard.spec)
+                for files in pool.share(self._files, 4)
+            ]
+            inputs, read = zip(*pool.run(tasks), strict=True)
+            self._files = [file for files in read for file in files]
+            for files in read[1:]:
+                read[0][0].naming.merge(files[0].naming)
+            earliest = concat([ticks for scattered in inputs for ticks in scattered.earliest])
+            guard.require_room(earliest)
+            guard.check_folds(earliest, self._refold)
+            if "source_seq" in earliest.column_names:
+                # A source numbers its ticks across symbols, so one process must follow them.
+                batches = sorted_on_disk(end_to_end(self._files), scatter.folder)
+                inputs = (
+                    scatter(
+                        sequence(mark_future(b, guard.spec), guard.ledger.sources) for b in batches
+                    ),
+                )
+            self._progress(0.5)
+            record_scattered(guard, pool, scatter, inputs)
+            for symbol in guard.ledger.symbols:
+                self._refuse_past_limits(symbol)
+            self._finish()
+
+    def _finish(self) -> None:
+        if not any(file.survey.ticks for file in self._files):
+            raise InputError(f"{self._files[0].path}: the files have no ticks")
+        self._guard.writer.stage_records("files", [file.record() for file in self._files])
+        self._guard.changed = True
 
     def _take(self, ticks: pa.Table, reached: dict[str | None, int]) -> None:
         guard = self._guard
@@ -171,30 +220,6 @@ class _Ingest:
                 "latest quote, which is the limit. Ingest its quotes and trades in one command"
             )
 
-    def _refuse_old_ticks(self, ticks: pa.Table) -> None:
-        if not self._before.symbols:
-            return
-        positions, symbols = from_text(ticks["symbol"])
-        floors = np.full((len(symbols), 2), NEVER)
-        for position, symbol in enumerate(symbols):
-            if ledger := self._before.symbols.get(symbol):
-                quotes = NEVER if ledger.clock is None else ledger.clock
-                floors[position, codes.QUOTE] = quotes
-                floors[position, codes.TRADE] = max(quotes, ledger.latest_trade or NEVER)
-        times = values(ticks, "recv_time")
-        if times.min() >= floors.max():
-            return
-        floor = floors[positions, values(ticks, "kind")]
-        if (old := times < floor).any():
-            row = int(old.argmax())
-            words = [str(self._guard.writer.root), "NEW_STORE", *self._arguments]
-            raise RowError(
-                row,
-                f"its time {format_time(times[row])} is older than what the store has for "
-                f"{symbols[positions[row]]!r}, which reaches {format_time(floor[row])}. "
-                f"To take it in, run: streamguard rebuild {shlex.join(words)}",
-            )
-
     def _behind_folds(self) -> list[str]:
         last_cutoff, now = self._before.last_cutoff, self._guard.ledger.symbols
         return [
@@ -211,3 +236,9 @@ def _require_order(reached: dict[str | None, int], key: str | None, times: np.nd
     if times[0] < reached.get(key, NEVER):
         raise OutOfOrder
     reached[key] = int(times[-1])
+
+
+def _scatter_files(
+    scatter: Scatter, files: list[TickFile], spec: Spec
+) -> tuple[Scattered, list[TickFile]]:
+    return scatter(mark_future(batch, spec) for batch in gathered(end_to_end(files))), files

@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
+from streamguard.admission import mark_future
 from streamguard.columns import TIME, Array, from_text, to_arrow, to_text, with_columns
 from streamguard.errors import DamagedStore, InputError, RowError
+from streamguard.headers import is_stamped
 from streamguard.ledger import SourceLedger
 from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamguard.sequencing import sequence
 from streamguard.sources import messages as wire
 from streamguard.sources.messages import Header, JsonTick, Message
 from streamguard.store import journal
-from streamguard.ticks import TickReader, find_columns, values
+from streamguard.ticks import TickReader, values
 from streamguard.times import UNITS, parse_time
 
 if TYPE_CHECKING:
@@ -187,8 +189,7 @@ class Intake:
                 plain = wire.json_table([tick for p in parcels for tick in p.ticks], arrivals)
             else:
                 plain = pa.concat_tables([parcel.ticks for parcel in parcels])
-                named = [name for name in plain.column_names if name != "event_time"]
-                if "time" not in find_columns(named):
+                if not is_stamped(plain.column_names):
                     plain = plain.append_column("time", to_arrow(arrivals, TIME))
             ticks = self._reader.read(plain)
         except RowError as error:
@@ -197,7 +198,9 @@ class Intake:
             raise InputError(f"its columns cannot be read: {error}") from None
         _require_nanoseconds(values(ticks, "recv_time"), arrivals)
         self._guard.require_room(ticks)
-        return self._guard.mark_future(with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)))
+        return mark_future(
+            with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)), self._guard.spec
+        )
 
     def _admit(self, parcels: list[_Parcel], ticks: pa.Table) -> None:
         unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")

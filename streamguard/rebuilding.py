@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
+from streamguard.admission import mark_future
 from streamguard.columns import to_arrow, with_columns
+from streamguard.distributing import Scatter, Scattered, record_scattered, scattering
 from streamguard.engine.depth import Assembler
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.errors import InputError
@@ -22,18 +24,19 @@ from streamguard.ledger import Origin, SourceLedger, SymbolLedger
 from streamguard.overlap import History
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
-from streamguard.sources.merging import end_to_end, sorted_on_disk
+from streamguard.sources.merging import end_to_end, read_ahead, sorted_on_disk
 from streamguard.spec import Spec
-from streamguard.store.head import HEAD, read_head
+from streamguard.store.head import HEAD, Segment, read_head
 from streamguard.store.history import as_received
 from streamguard.store.reader import Store
 from streamguard.store.retrains import carry_over
-from streamguard.store.segments import read_table
+from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.sweeping import SCRATCH
 from streamguard.store.writer import is_being_written
 from streamguard.ticks import TickReader, values
 from streamguard.times import parse_time
+from streamguard.workers import Workers, workers
 
 _CATCH_UP_ROUNDS = 3
 
@@ -46,6 +49,7 @@ def rebuild(
     *,
     start: Any = None,
     end: Any = None,
+    scheduler: str | None = None,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Ingested:
@@ -74,7 +78,8 @@ def rebuild(
     result = Ingested()
     try:
         if not exists:
-            _first_copy(guard, old_root, found, span, result, progress)
+            with workers(scheduler) as pool:
+                _first_copy(guard, pool, old_root, found, span, result, progress)
         for _ in range(_CATCH_UP_ROUNDS):
             catch_up(guard, old_root)
     except BaseException:
@@ -117,6 +122,7 @@ def catch_up(guard: Guard, old_root: Path) -> None:
 
 def _first_copy(
     guard: Guard,
+    pool: Workers,
     old_root: Path,
     found: list[TickFile],
     span: tuple[int, int],
@@ -131,20 +137,22 @@ def _first_copy(
         batches = (as_received(rows) for rows in stored)
         if files:
             together = chain(map(history.note, stored), _file_ticks(guard, files))
-            batches = sorted_on_disk(together, guard.writer.root / SCRATCH)
-        done = 0
-        with closing(batches):
-            for ticks in batches:
-                ticks = history.without_overlap(ticks) if files else ticks
-                if span != (NEVER, FOREVER):
-                    times = values(ticks, "recv_time")
-                    within = (span[0] <= times) & (times < span[1])
-                    ticks = ticks.filter(to_arrow(within | (values(ticks, "kind") == codes.LOSS)))
+            merged = sorted_on_disk(together, guard.writer.root / SCRATCH)
+            batches = (history.without_overlap(ticks) for ticks in merged)
+        if pool.client is not None:
+            with scattering(guard, pool, by_time=False) as scatter:
+                parts = [] if files else pool.share(old.head.segments_of("ticks"), 4)
+                inputs = pool.run(
+                    [partial(_scatter_stored, scatter, old_root, part, span) for part in parts]
+                )
+                inputs += [scatter(_within(span, ticks) for ticks in batches)] if files else []
+                record_scattered(guard, pool, scatter, inputs)
+        else:
+            for ticks in read_ahead(_within(span, ticks) for ticks in batches):
                 if len(ticks):
                     guard.require_room(ticks)
                     guard.append(ticks)
-                done += len(ticks)
-                progress(min(done / max(old.commit.ticks + history.from_files, 1), 1))
+                progress(min(guard.ledger.ticks / max(old.commit.ticks + history.from_files, 1), 1))
         result.overlapped = history.dropped
         guard.writer.stage_records("files", [file.record() for file in files])
         _copy_records(guard, old, 0)
@@ -153,10 +161,23 @@ def _first_copy(
                 symbol.heartbeat = None
 
 
+def _within(span: tuple[int, int], ticks: pa.Table) -> pa.Table:
+    if span == (NEVER, FOREVER):
+        return ticks
+    times, is_loss = values(ticks, "recv_time"), values(ticks, "kind") == codes.LOSS
+    return ticks.filter(to_arrow((span[0] <= times) & (times < span[1]) | is_loss))
+
+
+def _scatter_stored(
+    scatter: Scatter, root: Path, segments: list[Segment], span: tuple[int, int]
+) -> Scattered:
+    return scatter(_within(span, as_received(read_segment(root, segment))) for segment in segments)
+
+
 def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:
     sources: dict[str, SourceLedger] = {}
     for batch in sorted_on_disk(end_to_end(files), guard.writer.root / SCRATCH):
-        ticks = sequence(guard.mark_future(batch), sources)
+        ticks = sequence(mark_future(batch, guard.spec), sources)
         if len(ticks):
             yield with_columns(
                 ticks,

@@ -17,6 +17,7 @@ from streamguard.columns import (
     TEXT,
     TIME,
     Array,
+    concat,
     from_text,
     make_table,
     present,
@@ -26,14 +27,20 @@ from streamguard.columns import (
     whole,
 )
 from streamguard.errors import InputError, RowError, suggestion
-from streamguard.headers import COLUMN_NAMES, find_columns, find_context, is_receive_time
+from streamguard.headers import (
+    COLUMN_NAMES,
+    VALUE_COLUMNS,
+    find_columns,
+    find_context,
+    is_receive_time,
+)
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.stamps import StampReader, convert, has_date, has_time_of_day, joined
 from streamguard.times import UNITS, Duration, format_duration
 
 BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
 NUMBERS = ("bid", "ask", "bid_size", "ask_size", "price", "size")
-WORDS = ("symbol", "source", "side")
+WORDS = ("symbol", "source", "side", "name")
 
 _SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "1.0": 1, "-1.0": -1, "sell": -1, "s": -1, "-1": -1}
 _NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
@@ -95,6 +102,8 @@ class TickReader:
     @property
     def clock(self) -> str:
         """In words, what the latest table's ticks are ordered by."""
+        if "known_at" in self.found:
+            return f"when each value became known ({self.found['known_at']})"
         own = self.found["time"]
         if self.bar_stamp is not None:
             later = f" + {format_duration(self._shift)}" if self._shift else ""
@@ -105,6 +114,15 @@ class TickReader:
     def locate(self, header: list[str]) -> dict[str, int]:
         """Like `find_columns`, but refuses a header that lacks what a tick needs."""
         found, context = find_columns(header, self.columns), find_context(header, self.columns)
+        if "value" in found and "close" not in context and not found.keys() & {"bid", "price"}:
+            if missing := [name for name in VALUE_COLUMNS if name not in found]:
+                raise InputError(
+                    f"the column '{missing[-1]}' is missing. External values need name, value and "
+                    "known_at: when each became known, which is later than the time it describes"
+                )
+            return {"time": found["known_at"]} | found
+        if not found.keys() >= set(VALUE_COLUMNS):
+            found = {name: at for name, at in found.items() if name not in VALUE_COLUMNS}
         if "date" in context:
             found["date"] = context["date"]
             found.setdefault("time", context["date"])
@@ -141,6 +159,8 @@ class TickReader:
     def read(self, table: pa.Table) -> pa.Table:
         ticks, names = {}, table.column_names
         found = self.locate(names)
+        if "known_at" in found:
+            return self._read_with_values(table, found)
         dates_at = found.pop("date", None)
         self.found = {name: names[position] for name, position in found.items()}
         for name, position in found.items():
@@ -166,6 +186,52 @@ class TickReader:
         if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():
             raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
         return make_table(ticks)
+
+    def _read_with_values(self, table: pa.Table, found: dict[str, int]) -> pa.Table:
+        """Rows with a `name` are external values, laid out as `streamguard.external` says."""
+        only_values = not found.keys() & {"bid", "price", *book_messages.SIDES}
+        is_value = present(table.column(found["name"])) | only_values
+        value_rows, tick_rows = np.flatnonzero(is_value), np.flatnonzero(~is_value)
+        parts = []
+        for rows in filter(len, (value_rows, tick_rows)):
+            part = table.take(to_arrow(rows))
+            try:
+                if rows is value_rows:
+                    parts.append(self._read_values(part, found))
+                else:
+                    parts.append(
+                        self.read(
+                            part.drop_columns([table.column_names[found[n]] for n in VALUE_COLUMNS])
+                        )
+                    )
+            except RowError as error:
+                raise RowError(int(rows[error.row]), error.problem) from None
+        return concat(parts).take(to_arrow(np.argsort(np.concatenate([value_rows, tick_rows]))))
+
+    def _read_values(self, table: pa.Table, found: dict[str, int]) -> pa.Table:
+        # Each plain column, what it is read like, and what it becomes.
+        roles = [
+            ("known_at", "time", "recv_time"),
+            ("name", "symbol", "symbol"),
+            ("value", "price", "value"),
+        ]
+        roles += [
+            ("symbol", "source", "owner"),
+            ("source", "source", "source"),
+            ("source_seq",) * 3,
+        ]
+        roles += [("time", "event_time", "event_time")] * (found["time"] != found["known_at"])
+        rows = {"kind": to_arrow(np.full(len(table), codes.VALUE, np.int8))}
+        self.found = {
+            name: table.column_names[found[name]] for name, _, _ in roles if name in found
+        }
+        for name, like, role in roles:
+            try:
+                if name in found:
+                    rows[role] = self._convert(like, whole(table.column(found[name])))
+            except RowError as error:
+                raise RowError(error.row, f"column '{self.found[name]}': {error.problem}") from None
+        return make_table(rows)
 
     def _with_dates(self, times: pa.Array, table: pa.Table, at: int, dates_at: int | None) -> Any:
         """The time column, joined to its date if it has only times of day."""

@@ -21,9 +21,9 @@ class Workers:
     def __init__(self, count: int, client: Any = None) -> None:
         self.count, self.client = count, client
 
-    def share(self, items: Sequence[Item]) -> list[list[Item]]:
-        """The items in order, in about one part for each worker."""
-        size = -(-len(items) // self.count)
+    def share(self, items: Sequence[Item], each: int = 1) -> list[list[Item]]:
+        """The items in order, in about `each` parts for each worker."""
+        size = -(-len(items) // (self.count * each))
         return [list(items[start : start + size]) for start in range(0, len(items), size or 1)]
 
     def run(self, tasks: Sequence[Callable[[], Item]]) -> list[Item]:

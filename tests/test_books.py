@@ -3,10 +3,12 @@
 import json
 import random
 
+import pyarrow as pa
 import pytest
 from support import START, S, query, samples
 
 import streamguard as sg
+from streamguard.external import as_plain
 from streamguard.intake import Intake
 from streamguard.sources.messages import Message
 
@@ -172,6 +174,10 @@ def test_books_and_depth_features_equal_a_naive_book(path, tmp_path, seed):
             0, [Message(START + 999 * S, "ticks/a", json.dumps(m).encode()) for m in messages]
         )
     assert samples(tmp_path / "live") == samples(path)
+
+    checked = sg.TickReader(time_unit="ns").read(pa.Table.from_pylist(messages))
+    stored(tmp_path / "published", as_plain(checked.slice(0, 7)), as_plain(checked.slice(7)))
+    assert samples(tmp_path / "published") == samples(path)
 
     stored(tmp_path / "first", messages[:200])
     sg.rebuild(tmp_path / "first", tmp_path / "rebuilt")

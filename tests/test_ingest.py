@@ -365,3 +365,10 @@ def test_ingest_refuses_past_a_limit(path, tmp_path, monkeypatch, limit, ticks, 
     with pytest.raises(sg.InputError, match=message):
         sg.ingest(path, as_parquet(tmp_path / "a.parquet", ticks), spec)
     assert sg.ingest(path, as_parquet(tmp_path / "b.parquet", ticks[:5]), spec).ticks == 5
+
+
+def test_one_mistyped_year_is_refused(path, tmp_path):
+    ticks = steady(0, 200)
+    ticks[50]["time"] += 365 * 86_400 * 10**9
+    with pytest.raises(sg.InputError, match=r"row 51: its time 2025-05-01.* far ahead"):
+        sg.ingest(path, as_parquet(tmp_path / "a.parquet", ticks))

@@ -26,6 +26,7 @@ def ingest(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Read the files and say what they hold. Store nothing.")
     ] = False,
+    scheduler: options.Scheduler = None,
     *,
     reader: "TickReader",
 ) -> None:
@@ -44,7 +45,15 @@ def ingest(
     from streamguard.ingesting import ingest
 
     with progress_bar("ingesting") as progress:
-        result = ingest(store, files, chosen, refold=refold, reader=reader, progress=progress)
+        result = ingest(
+            store,
+            files,
+            chosen,
+            refold=refold,
+            scheduler=scheduler,
+            reader=reader,
+            progress=progress,
+        )
     _report(store, result)
 
 
@@ -54,6 +63,9 @@ def rebuild(
     new_store: Annotated[Path, Argument(help="A new folder, or an earlier rebuild to catch up.")],
     files: options.MoreFiles = None,
     spec: options.SpecPath = None,
+    start: Annotated[str | None, Option(help="Leave out the ticks before this time.")] = None,
+    end: Annotated[str | None, Option(help="Leave out the ticks from this time on.")] = None,
+    scheduler: options.Scheduler = None,
     *,
     reader: "TickReader",
 ) -> None:
@@ -63,7 +75,17 @@ def rebuild(
 
     chosen = options.load_spec(spec)
     with progress_bar("rebuilding") as progress:
-        result = rebuild(store, new_store, files or [], chosen, reader=reader, progress=progress)
+        result = rebuild(
+            store,
+            new_store,
+            files or [],
+            chosen,
+            start=start,
+            end=end,
+            scheduler=scheduler,
+            reader=reader,
+            progress=progress,
+        )
     _report(new_store, result)
 
 
@@ -75,6 +97,7 @@ def _print_found(surveys: "list[Survey]") -> None:
         symbols = sorted(found.symbols)
         more = len(symbols) - _SYMBOLS_SHOWN
         kinds = {"quote": found.quotes, "trade": found.trades, "book message": found.book_messages}
+        kinds["external value"] = found.values
         facts = {
             "format": f"{found.format}, {counted(found.files, 'file')}",
             "columns": ", ".join(

@@ -22,6 +22,10 @@ StorePath = Annotated[Path, Argument(metavar="STORE", help="The store's folder."
 Files = Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)]
 MoreFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help=_FILES)]
 SpecPath = Annotated[Path | None, Option("--spec", help="A TOML spec, for a new store.")]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on this Dask cluster, over a shared file system."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 
 # The options of a `TickReader`: the field, its type, its placeholder and its help.

@@ -6,13 +6,9 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from streamguard.cli.options import Json, StorePath, load_spec
+from streamguard.cli.options import Json, Scheduler, StorePath, load_spec
 from streamguard.errors import InputError
 
-Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Run on this Dask cluster, over a shared file system."),
-]
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
 
 

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from streamguard.columns import TIME, to_arrow
 from streamguard.errors import InputError
+from streamguard.external import as_plain
+from streamguard.headers import is_stamped
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
@@ -19,7 +21,6 @@ from streamguard.ticks import (
     NUMBERS,
     TickReader,
     as_arrow,
-    find_columns,
     is_name,
     side_of,
     symbols_in,
@@ -106,19 +107,47 @@ class Publisher:
             raise InputError(f"the side {side!r} is not buy, sell, 1, -1 or None")
         self._add(symbol, (None, None, None, None, *_floats(price, size), sign), event_time, time)
 
+    def value(
+        self,
+        name: str,
+        value: float | None,
+        *,
+        symbol: str | None = None,
+        time: Any = None,
+        known_at: Any = None,
+    ) -> None:
+        """An external value, for one symbol or for all. `time` is what it describes."""
+        _require_name(name)
+        if symbol is not None:
+            _require_name(symbol)
+        times = [None if each is None else parse_time(each) for each in (time, known_at)]
+        columns = {
+            "name": [name],
+            "value": pa.array(_floats(value), pa.float64()),
+            "symbol": pa.array([symbol], pa.string()),
+        }
+        with self._lock:
+            self._require_open()
+            self._batch_rows()
+            self._symbols.add(name)
+            self._stamps_all &= known_at is None
+            stamps = {"time": times[0], "known_at": self._now() if known_at is None else times[1]}
+            self.outbox.add(
+                pa.table(columns | {k: pa.array([t], TIME) for k, t in stamps.items()}), []
+            )
+
     def send(self, ticks: Any) -> None:
         """Publish a table of plain ticks, stamped now if it has no times. It waits for room."""
         table = as_arrow(ticks)
         if len(table) == 0:
             return
-        stamped = "time" in find_columns(n for n in table.column_names if n != "event_time")
+        stamped = is_stamped(table.column_names)
         if not stamped:
             table = table.append_column("time", to_arrow(np.zeros(len(table), np.int64), TIME))
         self.send_checked(TickReader(time_unit="ns").read(table), stamped)
 
     def send_checked(self, ticks: pa.Table, stamped: bool = True) -> None:
         """`send`, for what a `TickReader` has already read."""
-        ticks = ticks.select([name for name in ticks.column_names if name != "kind"])
         symbols, outbox = symbols_in(ticks), self.outbox
         rows = min(_MESSAGE_ROWS, outbox.capacity)
         for start in range(0, len(ticks), rows):
@@ -132,7 +161,7 @@ class Publisher:
                 if not stamped:
                     now = to_arrow(np.full(len(part), self._now()), TIME)
                     part = part.set_column(part.column_names.index("recv_time"), "recv_time", now)
-                outbox.add(part, [])
+                outbox.add(as_plain(part), [])
 
     def gap(self, symbols: list[str] | None = None) -> None:
         """Report that the collector missed ticks here, of these symbols or of all it has sent."""

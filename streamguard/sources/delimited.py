@@ -41,7 +41,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
 
 
 def _type_of(name: str, at: int, head: Head) -> pa.DataType:
-    if name in NUMBERS:
+    if name in (*NUMBERS, "value"):
         return NUMBER
     if name in ("time", "event_time"):
         sample = [row[at] for row in head.sample[:20] if at < len(row) and row[at]]

@@ -45,18 +45,22 @@ def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> B
     if folder is not None:
         folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        runs: list[_Run] = []
-        for batch in read_ahead(_gathered(batches)):
-            runs.append(_Run(Path(scratch, f"{len(runs)}.arrow")))
+        runs: list[Run] = []
+        for batch in read_ahead(gathered(batches)):
+            runs.append(Run(Path(scratch, f"{len(runs)}.arrow")))
             runs[-1].write(in_time_order(batch))
-        yield from read_ahead(_merge(runs, len(runs)))
+        yield from merged_runs(runs)
+
+
+def merged_runs(runs: Sequence["Run"]) -> Batches:
+    return read_ahead(_merge(runs, len(runs)))
 
 
 def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
     return (batch for source in sources for batch in source.batches(BATCH_ROWS))
 
 
-def _gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Small batches joined, so that thousands of small files do not make as many runs."""
     held, rows = [], 0
     for batch in batches:
@@ -80,7 +84,7 @@ def read_ahead(batches: Iterable[pa.Table]) -> Batches:
 
 
 @dataclass
-class _Run:
+class Run:
     path: Path
 
     def write(self, ticks: pa.Table) -> None:

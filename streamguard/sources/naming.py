@@ -35,13 +35,21 @@ class Naming:
             words = [f"{market}:{symbol}" for symbol, market in pairs]
             return with_columns(ticks, symbol=read_names(to_text(codes, words)))
         for symbol, market in pairs:
-            other, other_file = self._markets.setdefault(symbol, (market, file))
-            if other != market:
-                raise InputError(
-                    f"its {symbol!r} is of the market {market}, but in {other_file} it is of "
-                    f"{other}. Use --with-market to keep them apart, as {market}:{symbol}"
-                )
+            self._claim(symbol, market, file)
         return ticks
+
+    def merge(self, other: "Naming") -> None:
+        """Take in what a copy has seen in another process."""
+        for symbol, (market, file) in other._markets.items():
+            self._claim(symbol, market, file)
+
+    def _claim(self, symbol: str, market: str, file: str) -> None:
+        other, other_file = self._markets.setdefault(symbol, (market, file))
+        if other != market:
+            raise InputError(
+                f"its {symbol!r} is of the market {market}, but in {other_file} it is of "
+                f"{other}. Use --with-market to keep them apart, as {market}:{symbol}"
+            )
 
     def _rename(self, ticks: pa.Table, symbol: str, file: str) -> pa.Table:
         for own in symbols_in(ticks):

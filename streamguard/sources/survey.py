@@ -11,7 +11,16 @@ from streamguard.columns import Array, from_text, to_numpy
 from streamguard.ticks import TickReader, values
 from streamguard.times import EARLIEST, LATEST
 
-_COUNTS = ("files", "ticks", "trades", "book_messages", "crossed", "repeated", "out_of_order")
+_COUNTS = (
+    "files",
+    "ticks",
+    "trades",
+    "book_messages",
+    "values",
+    "crossed",
+    "repeated",
+    "out_of_order",
+)
 
 
 @dataclass
@@ -28,6 +37,7 @@ class Survey:
     ticks: int = 0
     trades: int = 0
     book_messages: int = 0
+    values: int = 0
     crossed: int = 0  # quotes whose bid is above their ask
     repeated: int = 0  # with the stamp and symbol of the quote, or the trade, before
     out_of_order: int = 0  # stamped earlier than the row before
@@ -36,7 +46,7 @@ class Survey:
 
     @property
     def quotes(self) -> int:
-        return self.ticks - self.trades - self.book_messages
+        return self.ticks - self.trades - self.book_messages - self.values
 
     def add(self, ticks: pa.Table, reader: TickReader, clock: str | None, unit: str | None) -> None:
         """Count the next batch of one file."""
@@ -46,6 +56,7 @@ class Survey:
         self.ticks += len(ticks)
         kinds = values(ticks, "kind")
         self.trades += int(np.count_nonzero(kinds == codes.TRADE))
+        self.values += int(np.count_nonzero(kinds == codes.VALUE))
         if "is_snapshot" in ticks.column_names:
             self.book_messages += len(ticks) - ticks["is_snapshot"].null_count
         if "bid" in ticks.column_names:
@@ -72,6 +83,8 @@ class Survey:
                 self._add_repeats(int(kinds[row]), times[[row]], positions[[row]], symbols)
 
     def _add_repeats(self, kind: int, times: Array, positions: Array, symbols: list[str]) -> None:
+        if len(times) == 0:
+            return
         same = (times[1:] == times[:-1]) & (positions[1:] == positions[:-1])
         head, tail = ((int(times[row]), symbols[positions[row]]) for row in (0, -1))
         self.repeated += int(np.count_nonzero(same)) + (head == self._previous.get(kind))

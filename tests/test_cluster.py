@@ -1,0 +1,143 @@
+"""A real Dask scheduler and worker processes give what one process does."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client
+from support import ROOT, SPEC, START, S, cli, eventually, free_port, query, random_ticks, samples
+from test_books import random_messages
+from test_own_features import MIXED, funding
+
+import streamguard as sg
+from streamguard.sources.simulation import simulate
+from streamguard.ticks import as_arrow
+
+EVERYTHING = [
+    "FROM samples ORDER BY t0, symbol",
+    "FROM quotes ORDER BY symbol, seq",
+    "FROM trades ORDER BY symbol, seq",
+    "FROM gaps ORDER BY ALL",
+    "FROM open_labels ORDER BY t0, symbol",
+    "SELECT * EXCLUDE (snapshot) FROM folds",
+]
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.address, self.folder, self.processes = f"tcp://127.0.0.1:{free_port()}", folder, []
+        self._start(
+            "scheduler",
+            "--host",
+            self.address,
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--no-dashboard",
+        )
+        self.add_worker(), self.add_worker()
+        self.client = Client(self.address, timeout=60, set_as_default=False)
+        self.client.wait_for_workers(2)
+
+    def _start(self, *arguments):
+        options = {
+            "env": os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"},
+            "cwd": self.folder,
+            "stderr": subprocess.DEVNULL,
+        }
+        self.processes.append(
+            subprocess.Popen([sys.executable, "-m", "dask", *arguments], **options)
+        )
+
+    def add_worker(self):
+        loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+        self._start("worker", self.address, "--nthreads", "1", "--no-nanny", *loopback)
+
+    def kill(self):
+        self.client.close()
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    started = Cluster(tmp_path_factory.mktemp("dask"))
+    yield started
+    started.kill()
+
+
+def assert_same(one, other):
+    for text in EVERYTHING:
+        assert sg.open(one).sql(text) == sg.open(other).sql(text), text
+    assert len(samples(one)) > 100 and query(one, "FROM folds")
+
+
+def saved(folder, *parts):
+    for number, part in enumerate(parts):
+        rows = as_arrow(part)
+        times = [n for n in ("time", "known_at") if n in rows.column_names]
+        pq.write_table(
+            rows.cast(
+                pa.schema(
+                    f.with_type(pa.timestamp("ns")) if f.name in times else f for f in rows.schema
+                )
+            ),
+            folder / f"{number}.parquet",
+        )
+    return [folder / f"{number}.parquet" for number in range(len(parts))]
+
+
+def halves(rows):
+    later = [tick for tick in rows if tick["time"] > START + 60 * S]
+    return rows[: -len(later)], later
+
+
+@pytest.mark.parametrize("kind", ["own features", "books", "numbered"])
+def test_ingest_rebuild_and_verify(cluster, tmp_path, kind):
+    ticks, spec = (
+        random_ticks(1, 600, "ABCDE"),
+        sg.Spec.from_dict(MIXED if kind == "own features" else SPEC),
+    )
+    if kind == "numbered":
+        ticks = [tick | {"source": "s", "source_seq": n + n // 200} for n, tick in enumerate(ticks)]
+    first, second, values = saved(
+        tmp_path, *halves(random_messages(1) if kind == "books" else ticks), funding(1, 150)
+    )
+    for store, scheduler in ((tmp_path / "alone", None), (tmp_path / "shared", cluster.address)):
+        sg.ingest(store, [first, values], spec, scheduler=scheduler)
+        sg.ingest(store, second, scheduler=scheduler)
+    assert_same(tmp_path / "alone", tmp_path / "shared")
+    sg.rebuild(tmp_path / "shared", tmp_path / "rebuilt", scheduler=cluster.address)
+    assert_same(tmp_path / "alone", tmp_path / "rebuilt")
+    verdict = sg.verify(tmp_path / "rebuilt", replay=True, scheduler=cluster.address)
+    assert verdict.checks == {"integrity": [], "rules": [], "replay": []}
+
+
+def test_a_workers_error_is_the_same_clear_message(cluster, path, tmp_path):
+    (tmp_path / "bad.csv").write_text("time,symbol,bid,ask\n2024-05-01 13:00,X,cheap,1\n")
+    errors = [
+        cli("ingest", path, "bad.csv", *more, status=2, cwd=tmp_path).stderr
+        for more in ([], ["--scheduler", cluster.address])
+    ]
+    assert all("bad.csv: line 2: column 'bid'" in error for error in errors) and not path.exists()
+
+
+def test_a_worker_killed_part_way_changes_nothing(cluster, tmp_path):
+    files = saved(tmp_path, simulate([f"S{n}" for n in range(8)], START, 3_000_000, 200))
+    sg.ingest(tmp_path / "alone", files)
+    with ThreadPoolExecutor(1) as pool:
+        shared = pool.submit(sg.ingest, tmp_path / "shared", files, scheduler=cluster.address)
+        eventually(lambda: shared.done() or any(tmp_path.glob("shared/ticks/*")))
+        busy = [worker for worker, tasks in cluster.client.processing().items() if tasks]
+        os.kill(cluster.client.run(os.getpid, workers=busy[:1])[busy[0]], 9)
+        assert shared.result().ticks == 3_000_000
+    cluster.add_worker()
+    for text in (
+        EVERYTHING[0],
+        "SELECT count(*), bit_xor(hash(symbol, seq, time, bid)) FROM quotes",
+    ):
+        assert sg.open(tmp_path / "alone").sql(text) == sg.open(tmp_path / "shared").sql(text)

@@ -1,0 +1,192 @@
+"""Whatever the project's own parsers are given, they answer with a result or a clear error."""
+
+import json
+from contextlib import suppress
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import START, S, quote, steady, table
+from test_books import message
+from test_intake import NOW, as_arrow, as_json, journalled, published
+
+import streamguard as sg
+from streamguard.intake import Intake
+from streamguard.limits import MAX_BOOK_LEVELS, MAX_FEATURES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
+from streamguard.sources.messages import JsonTick, Message
+from streamguard.stamps import StampReader
+from streamguard.store import journal
+from streamguard.times import Duration, format_duration, format_time, parse_time
+
+pytestmark = pytest.mark.timeout(120)
+EDGES = [
+    0,
+    1,
+    -1,
+    START,
+    2**62 - 1,
+    2**63 - 1,
+    -(2**63),
+    1e308,
+    1e-320,
+    "",
+    " ",
+    "X",
+    "\ud800",
+    "1e999",
+    "2024-05-01T13:00Z",
+]
+scalars = st.sampled_from([*EDGES, None, True]) | st.integers() | st.floats() | st.text(max_size=5)
+anything = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3), max_leaves=6)
+GOOD = [
+    quote(1, 100, source="s", source_seq=1),
+    {"time": START, "symbol": "X", "price": 1.0, "size": 1.0},
+    message(1, [(99, 1)], [(101, 1)], True, last_update=5),
+    message(2, [(99, 0)], [], last_update=6),
+    {"name": "rate", "known_at": START, "value": 1.0},
+    {"heartbeat": START, "symbols": ["X"]},
+]
+changes = st.dictionaries(
+    st.sampled_from([*JsonTick.__struct_fields__, "other"]), anything, max_size=3
+)
+json_messages = st.builds(
+    lambda good, change: as_json(good | change), st.sampled_from(GOOD), changes
+)
+
+
+@st.composite
+def damaged(draw, originals):
+    data = bytearray(draw(st.sampled_from(originals)))
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(data)))
+        data[start : start + draw(st.sampled_from([0, 1, 1, 1, 4]))] = draw(
+            st.binary(min_size=1, max_size=1)
+        )
+    return bytes(data)
+
+
+PAYLOADS = [
+    published(1, 3).payload,
+    as_arrow(table(steady(0, 2))).payload,
+    as_arrow(pa.Table.from_pylist(GOOD[2:4])).payload,
+    json.dumps(GOOD).encode(),
+]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [json_messages, damaged(PAYLOADS).map(lambda data: Message(NOW, "t", data))],
+    ids=["json", "bytes"],
+)
+def test_no_message_stops_the_stream(path, messages):
+    features = {
+        "rate": {"kind": "external", "max_age": "1h"},
+        "lean": {"kind": "depth_imbalance", "levels": 2},
+    }
+    with sg.Guard(path, sg.Spec.from_dict({"features": features}), on_features=len) as guard:
+
+        @settings(max_examples=250)
+        @given(st.lists(messages, min_size=1, max_size=5))
+        def take(group):
+            Intake(guard).accept(0, group)
+            guard.serve()
+
+        take()
+        Intake(guard).accept(0, [as_json(quote(5, 100, "LAST"))])
+    assert sg.open(path).status()["symbols"]["LAST"]["quotes"] == 1
+    assert sg.verify(path, replay=True).faults == []
+
+
+def test_a_damaged_journal_gives_its_first_groups_or_an_error(path):
+    file = journalled(path, 4)
+    original, whole = file.read_bytes(), list(journal.read(path))
+
+    @settings(max_examples=300)
+    @given(damaged([original]))
+    def read(data):
+        file.write_bytes(data)
+        with suppress(sg.DamagedStore):
+            found = list(journal.read(path))
+            assert found == whole[: len(found)]
+
+    read()
+
+
+@settings(max_examples=400)
+@given(st.text("0123456789.smhdnuµ -", max_size=30) | scalars)
+def test_durations(text):
+    with suppress(sg.InputError):
+        assert Duration(format_duration(Duration(text))) == Duration(text)
+
+
+@settings(max_examples=400)
+@given(
+    damaged(
+        [
+            b"2024-05-01T13:00:00.123456789-04:00",
+            b"13/05/24 1:02:03 PM",
+            b"1714568400.25",
+            b"May 1, 2024 13:00 UTC",
+        ]
+    )
+)
+def test_times(data):
+    text = data.decode(errors="replace")
+    with suppress(sg.InputError):
+        assert parse_time(format_time(parse_time(text))) == parse_time(text)
+    with suppress(sg.InputError):
+        assert StampReader().read(pa.array([text])).null_count == 0
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_specs(data):
+    tables = sg.Spec.default().to_dict() | {
+        "hours": {"timezone": "UTC", "open": "09:00", "close": "17:00"}
+    }
+    inner = [
+        tables,
+        *(t for t in tables.values() if isinstance(t, dict)),
+        tables["features"]["momentum"],
+    ]
+    chosen = data.draw(st.sampled_from(inner))
+    chosen[data.draw(st.sampled_from(list(chosen)))] = data.draw(anything)
+    with suppress(sg.InputError):
+        spec = sg.Spec.from_dict(tables)
+        assert sg.Spec.from_dict(spec.to_dict()).sha256 == spec.sha256
+
+
+def levels(count):
+    return [message(1, [(1 + n, 1) for n in range(count)], [(10**6, 1)], True)]
+
+
+def features(count):
+    return sg.Spec.from_dict({"features": {f"f{n}": {"kind": "spread"} for n in range(count)}})
+
+
+@pytest.mark.parametrize(
+    ("limit", "attempt"),
+    [
+        (MAX_NAME_LENGTH, lambda guard, n: guard.push([quote(1, 100, "x" * n)])),
+        (MAX_BOOK_LEVELS, lambda guard, n: guard.push(levels(n))),
+        (MAX_FEATURES, lambda guard, n: features(n)),
+        (10_000, lambda guard, n: guard.heartbeat(START, [str(s) for s in range(n)])),
+        (3650, lambda guard, n: Duration(f"{n}d")),
+        (7_258_118_400, lambda guard, n: guard.push([quote(1, 100) | {"time": n * S}])),
+    ],
+)
+def test_each_limit_from_both_sides(path, limit, attempt):
+    with sg.Guard(path) as guard:
+        attempt(guard, limit)
+        with pytest.raises(sg.InputError):
+            attempt(guard, limit + 1)
+
+
+def test_the_limit_on_ticks_in_a_message(path):
+    one = table([quote(1, 100)]).select(["time", "symbol", "bid", "ask"])
+    messages = [as_arrow(one.take([0] * n)) for n in (MAX_MESSAGE_TICKS, MAX_MESSAGE_TICKS + 1)]
+    with sg.Guard(path) as guard:
+        Intake(guard).accept(0, messages)
+    status = sg.open(path).status()
+    assert (status["ticks"], status["rejected_messages"]) == (MAX_MESSAGE_TICKS, 1)
