@@ -18,6 +18,7 @@ _PUBLIC = {
     "TrainingSet": "store.training",
     "TickReader": "ticks",
     "FeatureError": "errors",
+    "audit": "proof.audit",
     "feature": "custom",
     "ingest": "ingesting",
     "live_features": "live.features",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from streamguard import __version__
-from streamguard.cli import demo, live, loading, plan, reading
+from streamguard.cli import audit, demo, live, loading, plan, reading
 from streamguard.errors import StreamguardError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,7 @@ for command in (
     reading.export,
     reading.verify,
     loading.rebuild,
+    audit.audit,
     plan.plan,
 ):
     app.command()(command)
