@@ -8,6 +8,6 @@ RUN pip install --no-cache-dir /source && rm -r /source \
 COPY docker/feed.py docker/retrainer.py docker/spec.toml /app/
 USER guard
 # The kernels are compiled into the image, under the user's home.
-RUN python -c "import streamguard as sg; g = sg.Guard('/tmp/warm'); g.warm_up(); g.close(keep_empty=False)"
+RUN python -c "from streamguard.recording import load_kernels; load_kernels()"
 WORKDIR /data
 CMD ["streamguard", "--help"]

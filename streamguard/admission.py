@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.columns import from_text, to_arrow, with_columns
+from streamguard.columns import Array, from_text, to_arrow, with_columns
 from streamguard.engine.layout import NEVER
 from streamguard.errors import RowError
 from streamguard.ledger import Ledger
@@ -31,7 +31,7 @@ def mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
 
 def check_file_ticks(before: Ledger, rebuild_arguments: str, ticks: pa.Table) -> None:
     """Refuse a batch of a file that has a stray time, or that the store has already passed."""
-    _refuse_stray_time(ticks)
+    _refuse_disorder(ticks)
     if not before.symbols:
         return
     positions, symbols = from_text(ticks["symbol"])
@@ -56,12 +56,29 @@ def check_file_ticks(before: Ledger, rebuild_arguments: str, ticks: pa.Table) ->
         )
 
 
-def _refuse_stray_time(ticks: pa.Table) -> None:
-    """One mistyped date would be sorted to the end, and hold its symbol's clock there for ever."""
+def _refuse_disorder(ticks: pa.Table) -> None:
+    """Files are sorted by time, except where that would hide a mistake or need a guess."""
     times = values(ticks, "recv_time")
     falls = np.flatnonzero(times[1:] < times[:-1])
-    if len(falls) == 0 or len(falls) > (1 - _IN_ORDER_SHARE) * len(times):
-        return
+    if len(falls) > 1 and (times[1:] <= times[:-1]).all():
+        _refuse_ties(ticks, times)
+    elif 0 < len(falls) <= (1 - _IN_ORDER_SHARE) * len(times):
+        _refuse_stray_time(ticks, times, falls)
+
+
+def _refuse_ties(ticks: pa.Table, times: Array) -> None:
+    quotes = np.flatnonzero(values(ticks, "kind") == codes.QUOTE)
+    times, positions = times[quotes], from_text(ticks["symbol"])[0][quotes]
+    if (tied := (times[1:] == times[:-1]) & (positions[1:] == positions[:-1])).any():
+        raise RowError(
+            int(quotes[tied.argmax()]),
+            "the file runs from newest to oldest, so it is not clear which of the quotes that "
+            "share this time came last. Put the oldest row first",
+        )
+
+
+def _refuse_stray_time(ticks: pa.Table, times: Array, falls: Array) -> None:
+    """One mistyped date would be sorted to the end, and hold its symbol's clock there for ever."""
     rows = falls[falls > 0]
     before, after, positions = times[rows - 1], times[rows + 1], from_text(ticks["symbol"])[0]
     stray = (

@@ -16,7 +16,6 @@ from streamguard import codes
 from streamguard.admission import mark_future
 from streamguard.columns import concat, from_text
 from streamguard.custom import require_code
-from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import FOREVER
 from streamguard.engine.serving import Server
@@ -242,11 +241,6 @@ class Guard:
                 ticks = concat(waiting)
                 for start in range(0, len(ticks), BATCH_ROWS):
                     self.record(*by_symbol(ticks.slice(start, BATCH_ROWS)))
-
-    def warm_up(self) -> None:
-        """Compile or load the kernels now, so that the first tick does not wait for that."""
-        ticks, spans = by_symbol(losses(["a", "b"], 0))
-        Engine(Spec()).run(make_feed(ticks), spans)
 
     def abandon(self) -> None:
         """Release the store, and drop what has not been committed."""

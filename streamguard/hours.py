@@ -53,11 +53,15 @@ class Calendar:
 
     def later(self, times: Any, duration: int) -> Any:
         """`duration` later, not counting days without trading."""
+        if self.sessions is None:
+            return times + int(duration)
         return np.maximum(
             times + int(duration), self.to_wall(self.to_trading(times) + int(duration))
         )
 
     def earlier(self, times: Any, duration: int) -> Any:
+        if self.sessions is None:
+            return times - int(duration)
         return np.minimum(
             times - int(duration), self.to_wall(self.to_trading(times) - int(duration))
         )

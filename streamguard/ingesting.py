@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -19,6 +20,7 @@ from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
 from streamguard.errors import InputError
 from streamguard.guard import Guard
+from streamguard.recording import load_kernels
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
 from streamguard.sources.merging import (
@@ -72,8 +74,10 @@ def ingest(
     """
     names = [files] if isinstance(files, str | os.PathLike) else list(files)
     reader = reader or TickReader()
-    found = find_files(names, reader)
-    guard = Guard(store, spec)
+    with ThreadPoolExecutor(1) as meanwhile:  # Hashing files leaves the interpreter free.
+        finding = meanwhile.submit(find_files, names, reader)
+        load_kernels()
+    found, guard = finding.result(), Guard(store, spec)
     try:
         with workers(scheduler) as pool:
             arguments = [*map(str, names), *_as_options(reader)]
@@ -156,6 +160,8 @@ class _Ingest:
 
     def _load_on(self, pool: Workers) -> None:
         guard = self._guard
+        for file in self._files:  # Workers have working directories of their own.
+            file.raw = replace(file.raw, path=file.raw.path.absolute())
         with guard.transaction(), scattering(guard, pool, by_time=True) as scatter:
             tasks = [
                 partial(_scatter_files, scatter, files, guard.spec)

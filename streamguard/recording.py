@@ -18,14 +18,15 @@ from streamguard.columns import (
 from streamguard.completing import Completer
 from streamguard.engine import boundaries
 from streamguard.engine.depth import Assembler
-from streamguard.engine.driver import Engine
-from streamguard.engine.grouping import Span
+from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import NEVER, Feed
 from streamguard.engine.serving import Server
 from streamguard.hours import Calendar
 from streamguard.ledger import SUGGESTED_GAPS, Ledger, SymbolLedger
 from streamguard.spec import Spec
 from streamguard.store.staging import Stager
+from streamguard.ticks import losses
 from streamguard.times import Duration
 
 _SUGGESTED_GAP_LENGTHS = np.array([Duration(text) for text in SUGGESTED_GAPS])
@@ -177,3 +178,9 @@ class Recorder:
 
 def _add(counts: dict[str, int], key: str, count: int) -> None:
     counts[key] = counts.get(key, 0) + count
+
+
+def load_kernels() -> None:
+    """Compile or load them now, so that the first tick need not wait for that."""
+    ticks, spans = by_symbol(losses(["a", "b"], 0))
+    Engine(Spec()).run(make_feed(ticks), spans)

@@ -5,16 +5,14 @@ import json
 import os
 import signal
 import sys
-import tempfile
 
 import streamguard as sg
 from streamguard.intake import Intake
+from streamguard.recording import load_kernels
 from streamguard.sources.messages import Message
 from streamguard.store import journal, sweeping
 
-# Forked children start from here, with the kernels loaded.
-with tempfile.TemporaryDirectory() as folder, sg.Guard(folder) as warm:
-    warm.warm_up()
+load_kernels()  # Forked children start from here.
 
 
 def receive(path, ticks, acknowledged, die_at=None):

@@ -123,7 +123,8 @@ def test_a_workers_error_is_the_same_clear_message(cluster, path, tmp_path):
         cli("ingest", path, "bad.csv", *more, status=2, cwd=tmp_path).stderr
         for more in ([], ["--scheduler", cluster.address])
     ]
-    assert all("bad.csv: line 2: column 'bid'" in error for error in errors) and not path.exists()
+    assert all("bad.csv: line 2: column 'bid'" in error for error in errors)
+    assert not path.exists()
 
 
 def test_a_worker_killed_part_way_changes_nothing(cluster, tmp_path):

@@ -372,3 +372,10 @@ def test_one_mistyped_year_is_refused(path, tmp_path):
     ticks[50]["time"] += 365 * 86_400 * 10**9
     with pytest.raises(sg.InputError, match=r"row 51: its time 2025-05-01.* far ahead"):
         sg.ingest(path, as_parquet(tmp_path / "a.parquet", ticks))
+
+
+def test_newest_first_is_sorted_unless_ties_make_it_ambiguous(path, tmp_path):
+    ticks = steady(0, 20)
+    with pytest.raises(sg.InputError, match="newest to oldest"):
+        sg.ingest(path, as_parquet(tmp_path / "a.parquet", [ticks[-1], *ticks[::-1]]))
+    assert sg.ingest(path, as_parquet(tmp_path / "b.parquet", ticks[::-1])).ticks == 40

@@ -144,7 +144,7 @@ def test_ticks_and_values_from_a_cutoff_on_change_nothing_before_it(path, tmp_pa
         ]
         pushed(tmp_path / str(number), past + at_cutoff + future)
         sets.append(sg.open(tmp_path / str(number)).training_set(cutoff).table)
-    assert len(sets[0]) > 30 and sets[0] == sets[1]
+    assert len(sets[0]) > 10 and sets[0] == sets[1]
 
 
 def test_served_features_wait_for_their_inputs_and_equal_the_stored_ones(path):

@@ -1,7 +1,7 @@
 -- The samples that must have matured, each with its entry quote.
 CREATE OR REPLACE TEMP TABLE expected AS
 SELECT
-    s.t0, entry.number, entry.mid, entry.bid, entry.ask, entry.bid_size, entry.ask_size,
+    s.t0, entry.mid, entry.bid, entry.ask, entry.bid_size, entry.ask_size,
     maturity.time + 1 AS known_time,
     maturity.first_stretch > entry.last_stretch AS is_censored
 FROM (SELECT t0 FROM sampled WHERE t0 - $lookback > (SELECT min(time) FROM updates)) AS s

@@ -13,25 +13,25 @@ WITH labels AS (
         ) - 1e-12 AS lower_barrier
     FROM claimed AS c
     JOIN expected ON c.t0 = expected.t0 AND NOT expected.is_censored
-    ASOF JOIN updates AS e ON c.t0 + $entry_delay > e.time
-    ASOF LEFT JOIN updates AS exit ON coalesce(c.t1, c.t0) > exit.time
+    ASOF JOIN moves AS e ON c.t0 + $entry_delay > e.time
+    ASOF LEFT JOIN moves AS exit ON coalesce(c.t1, c.t0) > exit.time
 ), extremes AS (
     -- The highest and lowest mid strictly between the entry and the exit.
-    SELECT t0, max(mid) OVER between_ends AS high, min(mid) OVER between_ends AS low
+    SELECT number, span, max(mid) OVER between_ends AS high, min(mid) OVER between_ends AS low
     FROM (
-        SELECT number, mid, 0 AS span FROM updates
+        SELECT number, mid, 0 AS span FROM moves
         UNION ALL BY NAME
-        SELECT number, t0, span FROM labels WHERE span >= 0
+        SELECT DISTINCT number, span FROM labels WHERE span >= 0 AND coalesce(upper_barrier, lower_barrier) NOTNULL
     )
     WINDOW between_ends AS (ORDER BY number RANGE BETWEEN CURRENT ROW AND span FOLLOWING)
-    QUALIFY t0 IS NOT NULL
+    QUALIFY mid IS NULL
 ), decided AS (
     SELECT *, CASE
         WHEN true_ret >= upper_barrier THEN 'upper'
         WHEN -true_ret >= lower_barrier THEN 'lower'
         ELSE 'horizon'
     END AS true_outcome
-    FROM labels LEFT JOIN extremes USING (t0)
+    FROM labels LEFT JOIN extremes USING (number, span)
 )
 SELECT t0, CASE
     WHEN NOT coalesce(t1 > t0 + $entry_delay AND t1 <= t0 + $horizon, false) THEN 't1 is not within the horizon'

@@ -63,9 +63,15 @@ SELECT
     (bid + ask) / 2 AS mid,
     row_number() OVER by_time AS number,
     lead(time) OVER by_time AS next_time,
-    ln(mid / lag((bid + ask) / 2) OVER by_time) ** 2 AS squared_return
+    lag((bid + ask) / 2) OVER by_time AS mid_before
 FROM standing
 WINDOW by_time AS (ORDER BY time);
+
+-- The updates that change the mid, which are all that labels and volatility depend on.
+CREATE OR REPLACE TEMP TABLE moves AS
+SELECT time, mid, row_number() OVER (ORDER BY time) AS number, ln(mid / mid_before) ** 2 AS squared_return
+FROM updates
+WHERE mid IS DISTINCT FROM mid_before;
 
 CREATE OR REPLACE TEMP TABLE claimed AS
 WITH _stored AS (

@@ -1,5 +1,7 @@
 """The `streamguard` command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -51,6 +53,9 @@ def _options(
 def main() -> None:
     # NumPy's BLAS threads spin for a while after it is imported, on cores that we need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Imports make many objects and no garbage, and what is alive at the end needs no sweep.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="streamguard")
     except StreamguardError as error:

@@ -101,7 +101,7 @@ class WindowFeatures:
             key = owner, column in TRADE_ARRAYS
             if key not in bounds:
                 times = streams[owner]["trade_time" if key[1] else "time"]
-                bounds[key] = np.searchsorted(times, starts), np.searchsorted(times, t0)
+                bounds[key] = _positions(times, starts), _positions(times, t0)
             array = np.ascontiguousarray(streams[owner][column]).view()
             array.flags.writeable = False
             arguments += [array, *bounds[key]]
@@ -111,7 +111,8 @@ class WindowFeatures:
                 f"the feature {name!r} failed on {symbol} at {format_time(t0[failure.row])}: "
                 f"{failure.problem}"
             )
-        return np.where(np.isfinite(values), values, np.nan)
+        values[np.isinf(values)] = np.nan
+        return values
 
 
 def _run(
@@ -207,3 +208,23 @@ def _volatility(mid: Array, first: Array, last: Array, values: Array) -> None:
         for at in range(first[row] + 1, last[row] + 1):
             total += mid[at]
         values[row] = math.sqrt(total)
+
+
+def _positions(times: Array, limits: Array) -> Array:
+    """`searchsorted` for limits that are in order too, where walking beats halving."""
+    if len(times) > 64 * len(limits):
+        return np.searchsorted(times, limits)
+    positions, inputs = np.empty(len(limits), np.int64), (times.view(), limits.view())
+    for array in inputs:
+        array.flags.writeable = False  # One kind of array, so that the kernel compiles once.
+    _walk(*inputs, positions)
+    return positions
+
+
+@kernel
+def _walk(times: Array, limits: Array, positions: Array) -> None:
+    at = 0
+    for row in range(len(limits)):
+        while at < len(times) and times[at] < limits[row]:
+            at += 1
+        positions[row] = at

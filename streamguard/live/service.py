@@ -30,6 +30,7 @@ from streamguard.live.handover import claim_session
 from streamguard.live.link import Link
 from streamguard.live.outbox import Answer
 from streamguard.live.pipeline import Pipeline
+from streamguard.recording import load_kernels
 from streamguard.sources import messages as wire
 from streamguard.sources.messages import Message
 from streamguard.spec import Spec
@@ -99,7 +100,7 @@ class Service:
         serve = self._serve if settings.features_topic else None
         with Guard(settings.store, settings.spec, on_features=serve, unattended=True) as self.guard:
             require_code(self.guard.spec)
-            self.guard.warm_up()
+            load_kernels()
             client_id = claim_session(self.guard, settings.client_id, self._stopping)
             if client_id is not None:
                 self.guard.start_serving()
