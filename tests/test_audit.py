@@ -18,13 +18,13 @@ MANUAL = ROOT / "docs" / "audit.md"
 
 @pytest.fixture(scope="module")
 def bac():
-    """The first minutes of a day, as quotes and trades."""
+    """The first minutes of a day. No quote falls on a whole second, where `<=` would show."""
     tables = {}
     for kind in ("quotes", "trades"):
         path = need_data("plain", f"BAC_{kind}_2013-10-07.csv.gz")
-        table = pd.read_csv(path, nrows=60_000).rename_axis("seq").reset_index()
+        table = pd.read_csv(path, nrows=30_000).rename_axis("seq").reset_index()
         table["time"] = pd.to_datetime(table.time).dt.as_unit("ns")
-        tables[kind] = table[table.time < "2013-10-07T14:00Z"]
+        tables[kind] = table[table.time < "2013-10-07T13:45Z"]
     return tables
 
 
@@ -160,6 +160,15 @@ def test_sessions_dates_and_filters_raise_no_alarm():
         return pd.concat([each_second(day).ffill() for _, day in days])
 
     assert sg.audit(pipeline, ticks).ok
+
+
+def test_rows_sampled_on_events_get_a_lookback():
+    def on_moves(ticks):
+        moves = ticks.groupby("time").bid.last().diff().loc[lambda change: change != 0]
+        return {"t0": moves.index + pd.Timedelta(1), "move": moves.to_numpy()}
+
+    report = sg.audit(on_moves, made_up())
+    assert report.ok and 0 < report.embargo < 100 * S
 
 
 def test_what_cannot_be_tested_is_not_passed():

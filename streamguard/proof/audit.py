@@ -1,6 +1,6 @@
 """`sg.audit`: look for leaks in work that was done outside the guard."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 from streamguard.errors import InputError
@@ -15,32 +15,11 @@ FEWEST_RUNS = 20
 
 
 @overload
-def audit(
-    pipeline: Any,
-    ticks: None = None,
-    *,
-    split: str | None = None,
-    embargo: Any = None,
-    label: str | None = None,
-    known_at: Mapping[str, str] | None = None,
-    ignore: Iterable[str] = (),
-) -> TableAudit: ...
+def audit(pipeline: Any, ticks: None = None, **options: Any) -> TableAudit: ...
 
 
 @overload
-def audit(
-    pipeline: Callable[..., Any] | str,
-    ticks: Any,
-    *,
-    runs: int = DEFAULT_RUNS,
-    seed: int = 0,
-    ignore: Iterable[str] = (),
-    inclusive: bool = False,
-    time: str | None = None,
-    frame: str | None = None,
-    reader: TickReader | None = None,
-    progress: Callable[[float], None] | None = None,
-) -> PipelineAudit: ...
+def audit(pipeline: Callable[..., Any] | str, ticks: Any, **options: Any) -> PipelineAudit: ...
 
 
 def audit(pipeline: Any, ticks: Any = None, **options: Any) -> PipelineAudit | TableAudit:

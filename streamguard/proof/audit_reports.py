@@ -20,7 +20,7 @@ class Leak:
     reads: int
     exact: bool
     to_the_end: bool
-    how: str  # what was done to the later ticks: changed, thinned or cut
+    how: str  # what was done to the later ticks: changed, thinned, cut or advanced
 
     @property
     def ahead(self) -> int:
@@ -29,7 +29,9 @@ class Leak:
     def __repr__(self) -> str:
         row = f"the {self.symbol + ' ' if self.symbol else ''}row at {format_time(self.t0)}"
         if self.ahead == 0 and self.exact:
-            return f"{row} reads a tick stamped at that very time"
+            return (
+                f"{row} {'would read' if self.how == 'advanced' else 'reads'} a tick stamped then"
+            )
         distance = f"{'' if self.exact else 'at least '}{format_duration(self.ahead)} ahead"
         last = ", the last tick" if self.to_the_end else ""
         return f"{row} reads {distance}, to {format_time(self.reads)}{last}"

@@ -24,6 +24,8 @@ LABELS = ("t1", "label")
 # Small moves pass a filter for outliers, and large ones cross a threshold.
 _MOVES = (0.002, 0.05, 0.0004, 0.2)
 _LARGEST_NOISE = 1e-3  # of a column's typical size. Beyond it, rounding flipped a decision.
+# Of several offending rows, the one shown has the plainest evidence, then the longest reach.
+_PLAINNESS = {"advanced": 0, "thinned": 1, "cut": 1, "changed": 2}
 _UNSTABLE = "it differs between runs on the same ticks. Seed its randomness, and keep no state"
 
 
@@ -31,7 +33,8 @@ _UNSTABLE = "it differs between runs on the same ticks. Seed its randomness, and
 class Probe:
     """What happens to the ticks from `cutoff` on.
 
-    They are `changed` in value; or `thinned`, which also drops some; or `cut` off.
+    They are `cut` off, or `changed` in value. `thinned` also drops some, and `advanced` also
+    moves the first onto the cutoff.
     """
 
     how: str
@@ -109,6 +112,9 @@ class Search:
         for how, cutoff in zip(cycle(["cut", "thinned"]), islice(later, self._share(0.16))):
             self._test(how, cutoff)
         self._measure_lookback()
+        # A join on <= is wrong even if none of these ticks happens to fall on a t0.
+        for cutoff in islice(points.spread_out(self._limits, self._random), self._share(0.04)):
+            self._test("advanced", cutoff)
         for starts, ends in points.combs(self._limits, self._random):
             if self._left() > (self._share(0.16) if self._findings else 2) and self._open():
                 self._comb(starts, ends)
@@ -183,7 +189,10 @@ class Search:
                 table = ticks.changed(table, chosen, probe.move, probe.seed + number)
             if probe.how == "thinned":
                 chosen = chosen & ticks.removable & self._thinning(probe, ticks.times)
-            altered[name] = table if keeps_times else table.filter(to_arrow(~chosen))
+            if probe.how == "advanced":
+                table = ticks.advanced(table, probe.cutoff)
+            drops = probe.how in ("cut", "thinned")
+            altered[name] = table.filter(to_arrow(~chosen)) if drops else table
         if base is None:
             self._runs += 1
         trial = base and self._try(altered)
@@ -194,20 +203,22 @@ class Search:
         at = np.searchsorted(self._limits, probe.cutoff)
         start, end = self._limits.take([at - 2, at + 2], mode="clip")
         some = np.random.default_rng(probe.seed).random(len(times)) < 1 / 3
-        return some | ((times >= start) & (times <= end))
+        # The tick just before the cutoff stays, since the row there may be sampled on it.
+        return (some | ((times >= start) & (times <= end))) & (times != probe.cutoff - 1)
 
     def _test(self, how: str, cutoff: int) -> None:
         probe = self._probe(how, cutoff)
         read = int(np.searchsorted(self._stamps, cutoff))
+        unread = read + 1 if how == "advanced" else len(self._stamps)
         for name, (limits, symbols) in self._offences(probe).items():
             first, known = limits.argmin(), self._findings.get(name)
             ahead = self._stamps[read] - limits[first]
-            if known is None or (
-                # What a change of values shows is the plainer evidence.
-                (how == "changed", ahead) > (known.probe.how == "changed", self._ahead(known))
+            if known is None or (_PLAINNESS[how], ahead) > (
+                _PLAINNESS[known.probe.how],
+                self._ahead(known),
             ):
                 row = int(limits[first]), int(symbols[first])
-                self._findings[name] = Finding(probe, *row, read, len(self._stamps))
+                self._findings[name] = Finding(probe, *row, read, unread)
 
     def _ahead(self, finding: Finding) -> int:
         return int(self._stamps[finding.read]) - finding.limit
@@ -231,7 +242,8 @@ class Search:
             lost = lost[base.limits[lost] < trial.last_limit(base.symbols[lost])]
             limits = np.append(base.limits[lost], trial.limits[gained])
             # A tick may bring about a row at its own stamp.
-            early = limits <= probe.cutoff - (probe.cutoff in self._stamps and not self._inclusive)
+            on_a_tick = probe.how == "advanced" or probe.cutoff in self._stamps
+            early = limits <= probe.cutoff - (on_a_tick and not self._inclusive)
             found[ROWS] = limits[early], np.append(base.symbols[lost], trial.symbols[gained])[early]
         return {name: rows for name, rows in found.items() if len(rows[0])}
 
@@ -320,16 +332,17 @@ class Search:
             finding = self._findings.get(name)
             if finding and name in self._brittle and finding.probe.how != "changed":
                 untested[name] = (
-                    "it changed when later ticks were dropped, but rounding alone also flips it. "
+                    "it changed with the timing of later ticks, but rounding alone also flips it. "
                     "Round its inputs before comparing them"
                 )
             elif finding:
+                real = finding.probe.how != "advanced"
                 leaks[name] = Leak(
                     t0=finding.limit - self._inclusive,
                     symbol=symbols[finding.symbol] if symbols and finding.symbol >= 0 else None,
-                    reads=int(self._stamps[finding.read]),
+                    reads=int(self._stamps[finding.read]) if real else finding.probe.cutoff,
                     exact=finding.unread - finding.read == 1,
-                    to_the_end=finding.read == len(self._stamps) - 1,
+                    to_the_end=real and finding.read == len(self._stamps) - 1,
                     how=finding.probe.how,
                 )
             elif name != ROWS and starved:

@@ -153,6 +153,25 @@ class Ticks:
             columns[name] = _with_values(column, chosen, old, new)
         return _replaced(table, columns)
 
+    def advanced(self, table: pa.Table, cutoff: int) -> pa.Table:
+        """`table` with each kind's next tick moved onto the cutoff, where its clock allows."""
+        name, later = self.plain["time"], self.times >= cutoff
+        kind, never = table[name].type, np.iinfo(np.int64).max
+        if not (pa.types.is_timestamp(kind) or pa.types.is_int64(kind)):
+            return table
+        stamps = to_numpy(table[name])
+        unit = max(int(self.times.max()), 1) // max(int(stamps.max()), 1)
+        if cutoff % unit:
+            return table
+        firsts = [self.times[later & (self.kinds == k)].min(initial=never) for k in range(8)]
+        # Those in between move too, so that sorted ticks stay sorted. None leaves its session.
+        until = min(
+            max((first for first in firsts if first < never), default=cutoff),
+            self.times[later & ~self.removable].min(initial=never) - 1,
+        )
+        moved = np.where(later & (self.times <= until), cutoff // unit, stamps)
+        return _replaced(table, {name: to_arrow(moved, kind)})
+
     def _others_in_stream(self, rows: Array, random: np.random.Generator) -> Array:
         sizes, streams = np.bincount(self.streams), self.streams[rows]
         return self._order[np.cumsum(sizes)[streams] - 1 - random.integers(sizes[streams])]
