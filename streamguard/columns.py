@@ -24,11 +24,26 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def present(column: pa.Array | pa.ChunkedArray) -> Array:
     """True where a column is not null."""
-    return to_mask(column.is_valid())
+    if isinstance(column, pa.ChunkedArray) or pa.types.is_null(column.type):
+        return to_mask(column.is_valid())
+    if column.null_count == 0:
+        return np.ones(len(column), bool)
+    return _flags(column.buffers()[0], column)
 
 
 def to_mask(column: pa.Array | pa.ChunkedArray) -> Array:
-    return to_numpy(column.cast(pa.uint8())).astype(bool)
+    """Booleans, with null as false."""
+    array = whole(column)
+    if len(array) == array.null_count:
+        return np.zeros(len(array), bool)
+    flags = _flags(array.buffers()[1], array)
+    return flags & present(array) if array.null_count else flags
+
+
+def _flags(bitmap: pa.Buffer, column: pa.Array) -> Array:
+    first, skipped = divmod(column.offset, 8)
+    bits = np.frombuffer(bitmap, np.uint8)[first:]
+    return np.unpackbits(bits, count=skipped + len(column), bitorder="little")[skipped:].view(bool)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> Array:

@@ -74,7 +74,7 @@ class Guard:
                 require_code(self.spec)
             self._return_to_last_commit()
             recover(self)
-            self.changed |= self.writer.head.root != str(self.writer.root)  # It has been moved.
+            self.changed |= self.writer.needs_catalog
             self.changed |= self.ledger.failure is not None  # The feature may work now.
             self.commit()
         self._unattended = unattended

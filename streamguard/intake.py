@@ -133,12 +133,18 @@ class Intake:
                 self._convert_waiting()
                 self._guard.report_gap(header.gap)
             if repeated < len(ticks):
-                parcel = _Parcel(message, ticks.slice(repeated), header, header.first + repeated)
+                parcel = _Parcel(
+                    message,
+                    ticks.slice(repeated) if repeated else ticks,
+                    header,
+                    header.first + repeated,
+                )
                 self._queue(parcel, ticks.schema)
             last = source.last_seq = header.first + header.count - 1
             source.runs.pop(header.run, None)
             source.runs[header.run] = last
-            source.runs = dict(list(source.runs.items())[-_REMEMBERED_RUNS:])
+            if len(source.runs) > _REMEMBERED_RUNS:
+                del source.runs[next(iter(source.runs))]
         if header.heartbeat is not None and header.first <= last + 1:
             self._beat(message, header.heartbeat, header.symbols)
         self.confirmations[header.run] = Confirmation(last, None)
@@ -147,7 +153,7 @@ class Intake:
         sources = self._guard.ledger.sources
         if name not in sources and len(sources) >= MAX_SOURCES:
             raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
-        return sources.setdefault(name, SourceLedger())
+        return sources.get(name) or sources.setdefault(name, SourceLedger())
 
     def _queue(self, parcel: _Parcel, shape: pa.Schema | None) -> None:
         if self._parcels:

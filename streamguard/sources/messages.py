@@ -85,6 +85,7 @@ _OTHER_COLUMNS = {
     **dict.fromkeys(SIDES, pa.list_(pa.list_(pa.float64(), 2))),
     "snapshot": pa.bool_(),
 }
+_READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1")
 
 
@@ -145,7 +146,7 @@ def _plain_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 def _arrow(payload: bytes) -> pa.Table:
     try:
         opener = pa.ipc.open_file if payload.startswith(b"ARROW1") else pa.ipc.open_stream
-        table = opener(payload).read_all()
+        table = opener(pa.BufferReader(payload), options=_READ_OPTIONS).read_all()
         _require_few(len(table))
         table.validate(full=True)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

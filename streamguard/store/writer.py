@@ -78,6 +78,11 @@ class Writer(Stager):
         self._sweeper = Sweeper(self.root, self.head)
         self._start_compaction()
 
+    @property
+    def needs_catalog(self) -> bool:
+        """Whether the store has been moved, or copied without its catalog."""
+        return self.head.root != str(self.root) or not (self.root / self.head.catalog).exists()
+
     def commit(self, ledger: Ledger, replaced: dict[str, list[pa.Table]]) -> None:
         previous = self.head
         for table, parts in replaced.items():
