@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -22,7 +21,8 @@ from streamguard.errors import InputError
 from streamguard.guard import Guard
 from streamguard.recording import load_kernels
 from streamguard.sequencing import sequence
-from streamguard.sources.files import TickFile, find_files
+from streamguard.sources.files import TickFile, find_files, unseen
+from streamguard.sources.fingerprint import hashing_meanwhile
 from streamguard.sources.merging import (
     Batches,
     OutOfOrder,
@@ -74,17 +74,16 @@ def ingest(
     """
     names = [files] if isinstance(files, str | os.PathLike) else list(files)
     reader = reader or TickReader()
-    with ThreadPoolExecutor(1) as meanwhile:  # Hashing files leaves the interpreter free.
-        finding = meanwhile.submit(find_files, names, reader)
+    found, arguments = find_files(names, reader), [*map(str, names), *_as_options(reader)]
+    with hashing_meanwhile(file.fingerprint for file in found):
         load_kernels()
-    found, guard = finding.result(), Guard(store, spec)
-    try:
-        with workers(scheduler) as pool:
-            arguments = [*map(str, names), *_as_options(reader)]
-            result = _Ingest(guard, refold, progress, arguments).run(found, pool)
-    except BaseException:
-        guard.close(keep_empty=False)
-        raise
+        guard = Guard(store, spec)
+        try:
+            with workers(scheduler) as pool:
+                result = _Ingest(guard, refold, progress, arguments).run(found, pool)
+        except BaseException:
+            guard.close(keep_empty=False)
+            raise
     guard.close()
     return result
 
@@ -96,12 +95,7 @@ def unseen_files(
     seen = {
         digest for rows in read_table(root, head, "files") for digest in rows["sha256"].to_pylist()
     }
-    unseen: list[TickFile] = []
-    skipped: list[TickFile] = []
-    for file in files:
-        (skipped if file.sha256 in seen else unseen).append(file)
-        seen.add(file.sha256)
-    return unseen, skipped
+    return unseen(files, seen)
 
 
 def _as_options(reader: TickReader) -> list[str]:
@@ -125,12 +119,12 @@ class _Ingest:
     def run(self, found: list[TickFile], pool: Workers) -> Ingested:
         writer = self._guard.writer
         before = writer.head.commit
-        unseen, skipped = unseen_files(writer.root, writer.head, found)
+        fresh, skipped = unseen_files(writer.root, writer.head, found)
         command = shlex.join([str(writer.root), "NEW_STORE", *self._arguments])
         check = partial(check_file_ticks, self._before, command)
-        self._files = [replace(file, check=check) for file in unseen]
+        self._files = [replace(file, check=check) for file in fresh]
         result = Ingested(
-            files=[str(f.path) for f in unseen], skipped=[str(f.path) for f in skipped]
+            files=[str(f.path) for f in fresh], skipped=[str(f.path) for f in skipped]
         )
         if self._files and pool.client is not None:
             self._load_on(pool)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 
-from streamguard.sources.files import find_files
+from streamguard.sources.files import find_files, unseen
 from streamguard.sources.survey import Survey, combined
 from streamguard.ticks import BATCH_ROWS, TickReader
 
@@ -15,7 +15,7 @@ def survey(
     progress: Callable[[float], None] = lambda share: None,
 ) -> list[Survey]:
     """Read and check every tick. There is one result for each set of files that are alike."""
-    found = list({file.sha256: file for file in find_files(files, reader or TickReader())}.values())
+    found, _ = unseen(find_files(files, reader or TickReader()), set())
     done, total = 0, sum(file.size for file in found)
     for file in found:
         for _ in file.batches(BATCH_ROWS):

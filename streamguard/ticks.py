@@ -174,8 +174,9 @@ class TickReader:
             ticks["recv_time" if name == "time" else name] = converted
         if self._shift:
             ticks["recv_time"] = to_arrow(to_numpy(ticks["recv_time"]) + int(self._shift), TIME)
-        if self.bar_stamp is not None and "price" in ticks and "size" not in ticks:
-            ticks["size"] = to_arrow(np.zeros(len(table)))
+        if self.bar_stamp is not None and "price" in ticks:  # Indices have no volume.
+            sizes = to_numpy(ticks["size"]) if "size" in ticks else np.zeros(len(table))
+            ticks["size"] = to_arrow(sizes)
         if "symbol" not in ticks:
             ticks["symbol"] = read_names(
                 to_text(np.zeros(len(table), np.int32), [self.symbol or ""])

@@ -164,6 +164,21 @@ def test_histdata_keeps_standard_time_in_summer(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("title", ["", "Exported ticks\r\n\r\n"])
+def test_a_vendors_file_saved_by_a_spreadsheet(tmp_path, title):
+    text = f'\ufeff{title}"20200701 170000065";1,1212;1,12172;0;\r\n;;;;\r\n'
+    assert ticks(tmp_path, {"EURUSD_2020.csv": text}) == [
+        tick("2020-07-01T22:00:00.065Z", "EURUSD", bid=1.1212, ask=1.12172)
+    ]
+
+
+def test_a_header_makes_rows_like_a_vendors_anyones_table(tmp_path):
+    files = {"EURUSD_2020.csv": "time,bid,ask,volume\n20200701 170000065,1.1,1.2,0\n"}
+    assert ticks(tmp_path, files, symbol="X")[0]["recv_time"] == parse_time(
+        "2020-07-01T17:00:00.065"
+    )
+
+
 def test_truefx(tmp_path):
     files = {"USDJPY-2013-01.csv": "USD/JPY,20130101 22:00:00.295,86.655,86.728\n"}
     assert ticks(tmp_path, files) == [
@@ -269,7 +284,8 @@ def test_tardis_is_on_the_receive_clock(tmp_path, header, line, expected):
 def test_a_tardis_message_is_one_row_across_batches(tmp_path, ending):
     deep = [(0, f"true,bid,{n},1") for n in range(1, 5001)]
     changes = [(0, "false,bid,7,0"), (1, "false,ask,9000,2"), (1, "false,bid,8,3")]
-    text = tardis(CHANGES, *deep, *changes).removesuffix("\n") + ending
+    text = tardis(CHANGES, *deep, *changes).replace(",X,", ", X ,", 1)
+    text = text.removesuffix("\n") + ending
     levels = [number for n in range(1, 5001) for number in (n, 1)]
     assert ticks(tmp_path, {"l2.csv": text}, batch_rows=1) == [
         tick(NOON + later, "X", event_time=NOON - 5000, **message)
@@ -371,6 +387,10 @@ BAD = {
     "bi5 moved": ({"00h_ticks.bi5": bi5((1, 2, 2, 1, 1))}, "gives the date"),
     "bi5 scale": ({HOUR.replace("EUR", "BTC"): bi5((1, 2, 2, 1, 1))}, "--price-scale"),
     "histdata unnamed": ({"a.csv": "20200701 170000065,1.1,1.2,0\n"}, "--symbol"),
+    "first row damaged": (
+        {"EURUSD_2020.csv": "20200701 170000065,about 1,1.2,0\n20200701 170000066,1.1,1.2,0\n"},
+        "line 1: column 'bid'",
+    ),
     "histdata bars": (
         {"DAT_ASCII_EURUSD_M1_2012.csv": "20120201 000000;1.3;1.3;1.3;1.3;0\n"},
         "only generic ASCII ticks",

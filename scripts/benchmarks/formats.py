@@ -110,10 +110,10 @@ def lobster(depth, count):
 
 def dukascopy(folder):
     (day := folder / "EURUSD/2024/04/01").mkdir(parents=True)
-    ticks = select("ms, cents, size / 1000 AS size", 24 * 20_000).fetchnumpy()
+    ticks = select("ms, cents, size / 1000 AS size", 24 * 80_000).fetchnumpy()
     layout = np.dtype(">u4, >u4, >u4, >f4, >f4")
     columns = [
-        ticks["ms"] % 200_000 * 18,
+        ticks["ms"] % 800_000 * 4,
         ticks["cents"] + 1,
         ticks["cents"],
         ticks["size"],

@@ -53,7 +53,7 @@ def facts(file: RawFile) -> dict[str, Any]:
 
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
-    shape = "".join("f" if cell.strip().isalpha() else "n" for cell in head.names)
+    shape = "".join("f" if cell.strip().isalpha() else "n" for cell in head.names[: head.width])
     if shape not in _LAYOUTS:
         raise InputError(
             f"no Binance archive of these {len(shape)} columns is supported; trades, aggTrades, "

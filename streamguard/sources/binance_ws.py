@@ -29,13 +29,21 @@ from streamguard.sources.raw import RawFile
 from streamguard.ticks import TickReader
 
 CLOCK = "receive time (the start of each line)"
-_BYTES_PER_ROW = 16  # Decoded messages are Python objects, so a block is kept small.
+_BYTES_PER_ROW = 8  # Decoded messages are Python objects, so a block is kept small.
 _OTHER, _TICKER, _TRADE, _AGGREGATE, _DIFF, _TOP_LEVELS, _SNAPSHOT = range(7)
 _EVENTS = {"bookTicker": _TICKER, "trade": _TRADE, "aggTrade": _AGGREGATE, "depthUpdate": _DIFF}
 # Streams that tell the same thing. Of each pair, a symbol keeps the one that comes first.
 _RIVALS = {_TRADE: _AGGREGATE, _AGGREGATE: _TRADE, _DIFF: _TOP_LEVELS, _TOP_LEVELS: _DIFF}
 _OFF_BOOK = ("INSURANCE_FUND", "ADL", "NA")
-_Levels = list[tuple[float, float]]
+
+
+class _Level(msgspec.Struct, array_like=True, gc=False):
+    price: float
+    size: float
+
+
+# Unlike lists and tuples, structs with gc=False give the garbage collector nothing to scan.
+_Levels = tuple[_Level, ...]
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -77,7 +85,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     )
     market, capture = "binance-futures" if is_futures else "binance", _Capture(reader.symbol)
     for first_line, block in numbered_blocks(file, rows * _BYTES_PER_ROW):
-        if not (lines := list(filter(None, map(bytes.strip, block.splitlines())))):
+        if not (lines := list(filter(None, map(bytes.strip, bytes(block).splitlines())))):
             continue
         place = partial(line_place, block, first_line)
         if max(map(len, lines)) > MAX_LINE_BYTES:
@@ -206,5 +214,8 @@ def _columns(messages: list[_Message], kinds: Array, place: Place) -> dict[str, 
 
 def _levels(sides: Sequence[Any], at: Array) -> pa.Array:
     counts = np.fromiter(map(len, sides), np.int64, len(sides))
-    flat = np.fromiter(chain.from_iterable(chain.from_iterable(sides)), np.float64)
-    return levels(offsets_of(spread(counts, at, 0)), flat[::2], flat[1::2], at)
+    flat = list(chain.from_iterable(sides))
+    prices, sizes = (
+        np.fromiter(map(attrgetter(name), flat), float, len(flat)) for name in ("price", "size")
+    )
+    return levels(offsets_of(spread(counts, at, 0)), prices, sizes, at)

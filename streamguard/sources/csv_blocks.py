@@ -26,6 +26,7 @@ from streamguard.stamps import convert
 NUMBER, WHOLE, STRING = pa.float64(), pa.int64(), pa.string()
 SEPARATORS = ",;\t|"
 _START_WITHIN_LINES = 100
+_TITLE_BYTES = 1000
 _SAMPLE_LINES = 200
 _BYTES_PER_ROW = 50
 _NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "-"]
@@ -42,6 +43,11 @@ class Head:
     names: list[str]  # for a table with no header, the cells of its first row
     header: bytes | None
     sample: list[list[str]]  # its first rows
+
+    @property
+    def width(self) -> int:
+        """Of the first row, without the empty cells that a spreadsheet may have added."""
+        return max(at for at, cell in enumerate(self.names, 1) if cell.strip())
 
 
 def find_head(file: RawFile, rate: Callable[[list[str]], int], enough: int) -> Head | None:
@@ -65,18 +71,25 @@ def first_row(file: RawFile, fewest_cells: int) -> Head:
     """The start of a vendor's table whose columns are known by position. A header is skipped."""
 
     def is_row(row: list[str]) -> bool:
-        return len(row) >= fewest_cells and all(
-            re.fullmatch(r"[-\d.,: ]+", cell) for cell in row[1:3]
-        )
+        numbers = [cell for cell in row if re.fullmatch(r"[-+]?\d[-+\d.,:eE ]*", cell)]
+        return len(row) >= fewest_cells and len(numbers) >= 2
 
     head = find_head(file, is_row, enough=1)
     if head is None:
         raise InputError(f"the file has no ticks: no line has {fewest_cells} fields with numbers")
     before = file.start.splitlines()[: head.skipped - 1]
     for number, line in enumerate(before, 1):
-        if re.match(rb"\d+[.\d]*[,;]", line):  # A damaged tick must not pass for a title.
+        if re.search(rb'^"?\d|\d{8} \d', line):  # A damaged tick must not pass for a title.
             raise InputError(f"line {number}: it is not a row of this format")
     return Head(len(before), head.separator, head.names, None, [head.names, *head.sample])
+
+
+def starts_bare(file: RawFile, row: re.Pattern[bytes]) -> bool:
+    """Whether such a row is near the start. Under a header it is a row of anyone's table."""
+    match = row.search(file.start[:_TITLE_BYTES])
+    return match is not None and not re.search(
+        rb"[,;\t|].*[,;\t|].*\w|(?i:bid)", file.start[: match.start()]
+    )
 
 
 def read_columns(
@@ -90,7 +103,7 @@ def read_columns(
     parser = _Parser(head, columns, decimal)
     blocks = numbered_blocks(file, rows * _BYTES_PER_ROW)
     _, first = next(blocks)
-    skipped = first[: len(file.start) + 2].splitlines(keepends=True)[: head.skipped]
+    skipped = bytes(first[: len(file.start) + 2]).splitlines(keepends=True)[: head.skipped]
     first = first[sum(map(len, skipped)) :]
     for line, block in chain([(head.skipped + 1, first)], blocks):
         if len(table := parser.parse(block, line)):
@@ -136,7 +149,7 @@ class _Parser:
             )
         return "."
 
-    def parse(self, block: bytes, first_line: int) -> pa.Table:
+    def parse(self, block: memoryview, first_line: int) -> pa.Table:
         self._refuse_cut_line(block, first_line)
         with suppress(pa.ArrowInvalid):
             table = self._read(block, self._types)
@@ -159,11 +172,11 @@ class _Parser:
                 raise InputError(f"{place}: column '{name}': {error.problem}") from None
         return make_table(typed)
 
-    def place(self, block: bytes, first_line: int, row: int) -> str:
+    def place(self, block: memoryview, first_line: int, row: int) -> str:
         rows = self._rows(block, first_line)
         return f"line {rows[min(row, len(rows) - 1)][0]}"
 
-    def _read(self, block: bytes, types: dict[int, pa.DataType]) -> pa.Table:
+    def _read(self, block: bytes | memoryview, types: dict[int, pa.DataType]) -> pa.Table:
         table = arrow_csv.read_csv(
             pa.BufferReader(block),
             arrow_csv.ReadOptions(
@@ -180,7 +193,7 @@ class _Parser:
         )
         return table.rename_columns(self._names)
 
-    def _rows(self, block: bytes, first_line: int) -> list[tuple[int, bytes]]:
+    def _rows(self, block: memoryview, first_line: int) -> list[tuple[int, bytes]]:
         """The lines that hold a tick, with their numbers."""
         return [
             (number, line)
@@ -212,11 +225,11 @@ class _Parser:
             text = pc.replace_substring(pc.replace_substring(text, ".", ".."), ",", ".")
         return text
 
-    def _refuse_cut_line(self, block: bytes, first_line: int) -> None:
+    def _refuse_cut_line(self, block: memoryview, first_line: int) -> None:
         separator = self._separator.encode()
-        if not block.endswith(separator):
+        if block[-1:] != separator:
             return
-        *earlier, last = block.splitlines()
+        *earlier, last = bytes(block).splitlines()
         if earlier and last.strip(self._blank) and not any(e.endswith(separator) for e in earlier):
             raise InputError(f"line {first_line + len(earlier)}: the file is cut short here")
 

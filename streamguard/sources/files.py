@@ -1,7 +1,7 @@
 """A file of ticks, in whichever format, as batches in the layout of `streamguard.ticks`."""
 
-import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,6 +13,7 @@ import pyarrow as pa
 from streamguard.errors import InputError, RowError
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.finding import expand
+from streamguard.sources.fingerprint import FileHash, Fingerprint
 from streamguard.sources.formats import Format, chosen_format, detected_format
 from streamguard.sources.naming import Naming
 from streamguard.sources.raw import RawFile, blaming
@@ -27,7 +28,7 @@ class TickFile:
     reader: TickReader
     naming: Naming  # shared by the files of one command
     size: int
-    sha256: str
+    fingerprint: Fingerprint
     check: Callable[[pa.Table], None] = lambda ticks: None  # may raise RowError
     bytes_read: int = 0
     survey: Survey = field(default_factory=Survey)  # of the latest pass
@@ -35,6 +36,10 @@ class TickFile:
     @property
     def path(self) -> Path:
         return Path(str(self.raw))
+
+    @property
+    def sha256(self) -> str:
+        return self.fingerprint.sha256()
 
     def record(self) -> dict[str, str]:
         """The row by which a store remembers the file."""
@@ -75,7 +80,8 @@ def find_files(
 ) -> list[TickFile]:
     """The tick files that these files, folders and globs stand for. None is left open."""
     chosen = None if reader.format is None else chosen_format(reader.format)
-    naming, digest_of = Naming(reader.symbol, reader.with_market), cache(_digest)
+    naming = Naming(reader.symbol, reader.with_market)
+    hash_of = cache(FileHash)
     files, paired = [], set()
     for found in expand([names] if isinstance(names, str | os.PathLike) else names):
         with blaming(found):
@@ -87,15 +93,16 @@ def find_files(
                 continue
             paired.add(str(raw))
             own_reader = _reader_for(raw, form, reader)
-            digest = digest_of(raw.path).copy()
-            for other in others:
-                digest.update(digest_of(other.path).digest())
-        # The same bytes are other ticks under another symbol or date, or for another hour.
-        labels = [own_reader.symbol, own_reader.date, None if raw.alone else raw.member]
-        labels.append(raw.name if form.name == "dukascopy" else None)
-        digest.update("\n".join(filter(None, labels)).encode(errors="replace"))
+        is_named = not raw.alone or form.name == "dukascopy"  # Its name gives the hour.
+        labels = [
+            own_reader.symbol,
+            own_reader.date,
+            (raw.member or raw.name) if is_named else None,
+        ]
+        hashes = [hash_of(part.path) for part in (raw, *others)]
+        fingerprint = Fingerprint(hashes, list(filter(None, labels)))
         size = max(raw.path.stat().st_size, 1)
-        files.append(TickFile(replace(raw), form, own_reader, naming, size, digest.hexdigest()))
+        files.append(TickFile(replace(raw), form, own_reader, naming, size, fingerprint))
     return files
 
 
@@ -111,6 +118,15 @@ def _reader_for(raw: RawFile, form: Format, given: TickReader) -> TickReader:
     return replace(given, **facts)
 
 
-def _digest(path: Path) -> "hashlib._Hash":
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256")
+def unseen(files: list[TickFile], seen: set[str]) -> tuple[list[TickFile], list[TickFile]]:
+    """The files whose digest is neither in `seen` nor an earlier file's, and the rest."""
+    sizes, digests = Counter(file.size for file in files), set(seen)
+    fresh: list[TickFile] = []
+    known: list[TickFile] = []
+    for file in files:
+        if not seen and sizes[file.size] == 1:  # It can equal no other, so its digest can wait.
+            fresh.append(file)
+        else:
+            (known if file.sha256 in digests else fresh).append(file)
+            digests.add(file.sha256)
+    return fresh, known

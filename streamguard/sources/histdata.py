@@ -6,18 +6,18 @@ from typing import Any
 
 from streamguard.errors import InputError
 from streamguard.sources.batch import Batch
-from streamguard.sources.csv_blocks import NUMBER, STRING, first_row, read_columns
+from streamguard.sources.csv_blocks import NUMBER, STRING, first_row, read_columns, starts_bare
 from streamguard.sources.raw import RawFile
 from streamguard.ticks import TickReader
 
 CLOCK = "the vendor's one stamp"
 _VENDORS_NAME = re.compile(r"(?:DAT|HISTDATA_COM)_[A-Z]+_([A-Z0-9]+)_")
 _PAIR_AND_DATE = re.compile(r"([A-Z]{6})_\d{4}")
-_TICK = re.compile(rb'\s*"?\d{8} \d{9}"?[,;\t|]')
+_TICK = re.compile(rb'(?m)^\s*"?\d{8} \d{9}"?[,;\t|]')
 
 
 def detect(file: RawFile) -> bool:
-    return bool(_VENDORS_NAME.match(file.name) or _TICK.match(file.start))
+    return bool(_VENDORS_NAME.match(file.name)) or starts_bare(file, _TICK)
 
 
 def facts(file: RawFile) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def facts(file: RawFile) -> dict[str, Any]:
 
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
-    if len(head.names) != 4 or not re.fullmatch(r"\d{8} \d{9}", head.names[0].strip()):
+    if head.width != 4 or not re.fullmatch(r"\d{8} \d{9}", head.names[0].strip()):
         raise InputError("of HistData's layouts, only generic ASCII ticks are supported")
     columns = {0: ("time", STRING), 1: ("bid", NUMBER), 2: ("ask", NUMBER)}
     return read_columns(file, head, columns, rows, reader.decimal)

@@ -28,11 +28,11 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     if file.start.lstrip().startswith(b"["):
         raise InputError("this is one JSON array. Write it as JSON lines, with one tick a line")
     for first_line, block in numbered_blocks(file, rows * _BYTES_PER_ROW):
-        if block and not block.isspace():
+        if re.search(rb"\S", block):
             yield Batch(_parse(block, first_line), partial(line_place, block, first_line))
 
 
-def _parse(block: bytes, first_line: int) -> pa.Table:
+def _parse(block: memoryview, first_line: int) -> pa.Table:
     texts = _text_fields(block)
     try:
         table = _read(block, texts)
@@ -44,14 +44,15 @@ def _parse(block: bytes, first_line: int) -> pa.Table:
     return table
 
 
-def _text_fields(block: bytes) -> list[str]:
+def _text_fields(block: memoryview) -> list[str]:
     with suppress(msgspec.DecodeError, UnicodeError):
-        first = msgspec.json.decode(block[:MAX_LINE_BYTES].lstrip().partition(b"\n")[0], type=dict)
+        line = bytes(block[:MAX_LINE_BYTES]).lstrip().partition(b"\n")[0]
+        first = msgspec.json.decode(line, type=dict)
         return [name for name, value in first.items() if isinstance(value, str)]
     return []
 
 
-def _read(block: bytes, texts: list[str]) -> pa.Table:
+def _read(block: bytes | memoryview, texts: list[str]) -> pa.Table:
     return arrow_json.read_json(
         pa.BufferReader(block),
         arrow_json.ReadOptions(block_size=MAX_LINE_BYTES),

@@ -27,7 +27,7 @@ _QUOTES = ("time", "bid", "bid_size", "ask", "ask_size")
 
 
 def detect(file: RawFile) -> bool:
-    return _NAME.match(file.name) is not None and file.start.lstrip()[:1].isdigit()
+    return _NAME.match(file.name) is not None and not re.search(rb"(?i)bid|price", file.start)
 
 
 def facts(file: RawFile) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def _broker(file: RawFile) -> str | None:
 
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
-    names = _layout(file, len(head.names))
+    names = _layout(file, head.width)
     required(reader.timezone, "the zone", "--timezone: UTC for OANDA, UTC-05:00 for FXCM")
     columns = {at: (name, NUMBER) for at, name in enumerate(names)}
     standing = dict.fromkeys(_QUOTES[1:], np.nan)

@@ -6,27 +6,39 @@ import numpy as np
 
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
+from streamguard.sources.merging import read_ahead
 from streamguard.sources.raw import RawFile
 
 _COUNTED_AT_ONCE = 1 << 18  # This much stays in the processor's cache.
+_WORTH_A_THREAD = 1 << 22  # Larger blocks are unpacked while the one before is parsed.
 
 
-def numbered_blocks(file: RawFile, size: int) -> Iterator[tuple[int, bytes]]:
+def numbered_blocks(file: RawFile, size: int) -> Iterator[tuple[int, memoryview]]:
     """Blocks of whole lines, each with the number of its first."""
+    blocks = _numbered(file.blocks_of_lines(size))
+    return read_ahead(blocks) if size >= _WORTH_A_THREAD else blocks
+
+
+def _numbered(blocks: Iterator[memoryview]) -> Iterator[tuple[int, memoryview]]:
     line = 1
-    for block in file.blocks_of_lines(size):
+    for block in blocks:
         yield line, block
-        data = np.frombuffer(block, np.uint8)
-        parts = (data[at : at + _COUNTED_AT_ONCE] for at in range(0, len(data), _COUNTED_AT_ONCE))
-        line += sum(int(np.count_nonzero(part == 10)) for part in parts) or block.count(b"\r")
+        line += _count(block, b"\n") or _count(block, b"\r")
 
 
-def numbered_lines(block: bytes, first_line: int) -> list[tuple[int, bytes]]:
+def _count(block: memoryview, letter: bytes) -> int:
+    data = np.frombuffer(block, np.uint8)
+    parts = (data[at : at + _COUNTED_AT_ONCE] for at in range(0, len(data), _COUNTED_AT_ONCE))
+    return sum(int(np.count_nonzero(part == ord(letter))) for part in parts)
+
+
+def numbered_lines(block: memoryview, first_line: int) -> list[tuple[int, bytes]]:
     """The lines that are not blank."""
-    return [pair for pair in enumerate(block.splitlines(), first_line) if pair[1].strip()]
+    lines = enumerate(bytes(block).splitlines(), first_line)
+    return [(number, line) for number, line in lines if line.strip()]
 
 
-def line_place(block: bytes, first_line: int, row: int) -> str:
+def line_place(block: memoryview, first_line: int, row: int) -> str:
     lines = numbered_lines(block, first_line)
     return f"line {lines[min(row, len(lines) - 1)][0]}"
 

@@ -80,9 +80,9 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
 def _states(file: RawFile, reader: TickReader, rows: int) -> Iterator[Array]:
     with blaming(file.name):
         head = first_row(file, 4)
-        if len(head.names) % 4:
-            raise InputError(f"it has {len(head.names)} columns, and each level takes 4")
-        columns = {at: (str(at + 1), NUMBER) for at in range(len(head.names))}
+        if head.width % 4:
+            raise InputError(f"it has {head.width} columns, and each level takes 4")
+        columns = {at: (str(at + 1), NUMBER) for at in range(head.width)}
         for batch in read_columns(file, head, columns, rows, reader.decimal):
             yield np.stack([filled(batch, name) for name in batch.table.column_names]).T
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ _FEWEST_ROWS = 1 << 11
 _MOST_OPEN_FILES = 48
 
 
+_Item = TypeVar("_Item")
 Batches: TypeAlias = Generator[pa.Table, None, None]
 
 
@@ -73,7 +74,7 @@ def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield concat(held).combine_chunks()
 
 
-def read_ahead(batches: Iterable[pa.Table]) -> Batches:
+def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:
     """Prepare the next batch on another thread while the caller works on this one."""
     iterator = iter(batches)
     with ThreadPoolExecutor(1, "streamguard-reading") as pool:

@@ -1,7 +1,7 @@
 """The bytes of a file, or of one member of a zip archive, unpacked."""
 
 import bz2
-import gzip
+import io
 import lzma
 import os
 import shutil
@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -22,13 +22,20 @@ from streamguard.limits import MAX_LINE_BYTES
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START_BYTES = 1 << 14
+_STEP_BYTES = 1 << 20
+
+
+def _by_arrow(codec: str, packed: IO[bytes]) -> IO[bytes]:
+    return io.BufferedReader(pa.CompressedInputStream(packed, codec))
+
+
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
-    ".gz": gzip.open,
+    ".gz": partial(_by_arrow, "gzip"),
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".bi5": lzma.open,
-    ".zst": lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    ".lz4": lambda raw: pa.CompressedInputStream(raw, "lz4"),
+    ".zst": partial(_by_arrow, "zstd"),
+    ".lz4": partial(_by_arrow, "lz4"),
 }
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
@@ -96,24 +103,36 @@ class RawFile:
         packed = getattr(self, "_packed", None)
         return 0 if packed is None or packed.closed else packed.tell()
 
-    def blocks_of_lines(self, size: int) -> Iterator[bytes]:
+    def blocks_of_lines(self, size: int) -> Iterator[memoryview]:
         """Blocks of about `size` bytes that end where a line does. There is at least one."""
         with self.open() as stream:
             rest = stream.read(len(BYTE_ORDER_MARK)).removeprefix(BYTE_ORDER_MARK)
-            size = max(size, 4 * _START_BYTES)
-            while len(data := stream.read(size)) == size:
+            while True:
+                # Arrow's pool reuses memory, which is faster to fill than fresh pages are.
+                block = memoryview(pa.allocate_buffer(len(rest) + max(size, 4 * _START_BYTES)))
+                block = block.cast("B")
+                block[: len(rest)] = rest
+                if (filled := _fill(stream, block, len(rest))) < len(block):
+                    yield block[:filled]
+                    return
+                tail = bytes(block[-MAX_LINE_BYTES - 1 :])
                 # A lone CR ends a line too, unless it may be the first half of a CRLF.
-                end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-                if end:
-                    yield b"".join((rest, memoryview(data)[:end]))
-                rest = data[end:] if end else rest + data
+                rest = tail[tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1 :]
                 if len(rest) > MAX_LINE_BYTES:
                     raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-            yield rest + data
+                if len(rest) < len(block):
+                    yield block[: len(block) - len(rest)]
 
     @property
     def _unpacker(self) -> Callable[[Any], Any] | None:
         return _UNPACKERS.get(PurePosixPath(self.name).suffix.lower())
+
+
+def _fill(stream: Any, block: memoryview, filled: int) -> int:
+    """Read in steps, since Python's unpackers make a copy of whatever is asked of them."""
+    while filled < len(block) and (count := stream.readinto(block[filled : filled + _STEP_BYTES])):
+        filled += count
+    return filled
 
 
 @contextmanager

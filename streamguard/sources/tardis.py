@@ -27,7 +27,7 @@ from streamguard.sources.building import Side, book_columns, offsets_of
 from streamguard.sources.csv_blocks import NUMBER, WHOLE, Head, filled, find_head, read_columns
 from streamguard.sources.raw import RawFile
 from streamguard.stamps import convert
-from streamguard.ticks import TickReader
+from streamguard.ticks import TickReader, read_names
 
 CLOCK = "receive time (local_timestamp)"
 _COMMON = {"exchange": TEXT, "symbol": TEXT, "timestamp": WHOLE, "local_timestamp": WHOLE}
@@ -122,12 +122,10 @@ def _checked(batch: Batch) -> pa.Table:
         if is_bid.min() < 0:
             raise RowError(int(is_bid.argmin()), "its side is not bid or ask")
         for name, kind in _COMMON.items():
-            if columns[name].type != kind:
-                text = pc.utf8_trim_whitespace(columns[name])
-                is_word = kind == TEXT
-                columns[name] = (
-                    text.dictionary_encode() if is_word else convert(text, kind, "a time")
-                )
+            if kind == TEXT:
+                columns[name] = read_names(columns[name])
+            elif columns[name].type != kind:
+                columns[name] = convert(pc.utf8_trim_whitespace(columns[name]), kind, "a time")
     except RowError as error:
         raise InputError(f"{batch.place(error.row)}: {error.problem}") from None
     columns["is_snapshot"] = to_arrow(filled(batch, "is_snapshot"))
