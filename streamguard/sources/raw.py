@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -42,12 +42,17 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 
 @dataclass
 class RawFile:
-    path: Path
+    given: Path  # as the user named it
     member: str | None = None  # within a zip archive
     alone: bool = True  # The archive holds no other ticks.
+    base: Path = field(default_factory=Path.cwd)  # A cluster's workers run in other folders.
 
     def __str__(self) -> str:
-        return str(self.path) if self.alone else f"{self.path}/{self.member}"
+        return str(self.given) if self.alone else f"{self.given}/{self.member}"
+
+    @property
+    def path(self) -> Path:
+        return self.base / self.given
 
     @property
     def name(self) -> str:
@@ -69,11 +74,11 @@ class RawFile:
     def beside(self, name: str) -> "RawFile | None":
         """The file of that name in the same folder, if there is one."""
         if self.member is None:
-            path = self.path.with_name(name)
-            return RawFile(path) if path.is_file() else None
+            other = replace(self, given=self.given.with_name(name))
+            return other if other.path.is_file() else None
         member = str(PurePosixPath(self.member).with_name(name))
         with zipfile.ZipFile(self.path) as archive:
-            return RawFile(self.path, member, False) if member in archive.namelist() else None
+            return replace(self, member=member) if member in archive.namelist() else None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -142,7 +147,7 @@ def blaming(file: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    except PermissionError as error:
+    except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"{file}: {error.strerror}") from None
     except _DAMAGE as error:
         raise InputError(f"{file}: the file is cut short or damaged: {error}") from None
