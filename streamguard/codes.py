@@ -3,6 +3,8 @@
 A word's code is its position. Stores keep the codes, so words may be added only at the end.
 """
 
+HEAD = "head.json"  # the file that makes a folder a store
+
 KINDS = ("quote", "trade", "loss", "value")
 QUOTE, TRADE, LOSS, VALUE = range(len(KINDS))
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.admission import mark_future
+from streamguard.codes import HEAD
 from streamguard.columns import to_arrow, with_columns
 from streamguard.distributing import Scatter, Scattered, record_scattered, scattering
 from streamguard.engine.depth import Assembler
@@ -26,7 +27,7 @@ from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
 from streamguard.sources.merging import end_to_end, read_ahead, sorted_on_disk
 from streamguard.spec import Spec
-from streamguard.store.head import HEAD, Segment, read_head
+from streamguard.store.head import Segment, read_head
 from streamguard.store.history import as_received
 from streamguard.store.reader import Store
 from streamguard.store.retrains import carry_over

@@ -16,7 +16,7 @@ from streamguard.spec import FEATURE_KINDS
 
 # A module may import from its own layer and from those above it in this list.
 LAYERS = [
-    "errors limits codes times columns",
+    "errors limits codes text times columns",
     "spec custom ledger stamps headers book_messages hours workers",
     "external ticks sequencing",
     "engine sources surveying",

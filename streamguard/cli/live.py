@@ -108,10 +108,11 @@ def publish(
     reader: "TickReader",
 ) -> None:
     """Send tick files to a broker with their own times, as a collector would."""
-    from streamguard.cli.output import counted, progress_bar
+    from streamguard.cli.output import progress_bar
     from streamguard.live.broker import Broker
     from streamguard.live.replaying import publish
     from streamguard.sources.files import find_files
+    from streamguard.text import counted
     from streamguard.times import SECOND, Duration
 
     pace, patience, address = parse_speed(speed), Duration(wait) / SECOND, Broker.at(broker)

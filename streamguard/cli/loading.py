@@ -90,7 +90,7 @@ def rebuild(
 
 
 def _print_found(surveys: "list[Survey]") -> None:
-    from streamguard.cli.output import counted
+    from streamguard.text import counted
     from streamguard.times import format_time
 
     for found in surveys:
@@ -116,9 +116,9 @@ def _print_found(surveys: "list[Survey]") -> None:
 
 
 def _report(store: Path, result: "Ingested") -> None:
-    from streamguard.cli.output import counted
     from streamguard.store.head import read_head
     from streamguard.store.status import notes
+    from streamguard.text import counted
 
     _print_found(result.found)
     for name in result.skipped:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamguard.cli.options import Json
-from streamguard.cli.output import counted, print_json, table
+from streamguard.cli.output import print_json
 from streamguard.errors import InputError
+from streamguard.text import counted, table
 
 _MARKS = {"train": ".", "test": "T", "purged": "x", "embargoed": "e"}
 _LEGEND = "   ".join(f"{mark} {role}" for role, mark in _MARKS.items())

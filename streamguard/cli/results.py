@@ -6,8 +6,9 @@ import sys
 
 import duckdb
 
-from streamguard.cli.output import note, table
+from streamguard.cli.output import note
 from streamguard.store.sql import literal
+from streamguard.text import table
 
 _TABLE_ROWS = 1000
 

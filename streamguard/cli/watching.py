@@ -9,10 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from streamguard.cli.output import counted, status_text
+from streamguard.cli.output import status_text
 from streamguard.live.metrics import clock_offsets, lag_seconds, problems
 from streamguard.live.service import Service
 from streamguard.store.status import status_of
+from streamguard.text import counted
 
 log = logging.getLogger("streamguard")
 _SUMMARY_SECONDS = 60

@@ -5,11 +5,12 @@ import shutil
 import threading
 from pathlib import Path
 
+from streamguard.codes import HEAD
 from streamguard.errors import InputError
 from streamguard.guard import Guard
 from streamguard.rebuilding import catch_up, followed_origin, inherit
 from streamguard.store import journal
-from streamguard.store.head import HEAD, read_head
+from streamguard.store.head import read_head
 from streamguard.store.writer import is_being_written
 
 log = logging.getLogger("streamguard")

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamguard.cli.output import counted, table
+from streamguard.text import counted, table
 from streamguard.times import Duration, format_duration, format_time
 
 ROWS = "t0"  # Leaks in which rows exist go under this name.

@@ -7,9 +7,9 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from streamguard.codes import HEAD
 from streamguard.errors import InputError
 from streamguard.sources.raw import RawFile, blaming
-from streamguard.store.head import HEAD
 
 MAX_ZIP_MEMBERS = 1_000  # Each is opened by reading the list of them all.
 # What comes with ticks and holds none. Any other file must be readable, so none is missed.

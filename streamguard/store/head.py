@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from streamguard.codes import HEAD
 from streamguard.errors import DamagedStore, InputError
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec, hash_of_spec
 
 FORMAT = 1
-HEAD = "head.json"
 
 
 class Segment(Struct, frozen=True, omit_defaults=True):

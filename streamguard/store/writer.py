@@ -11,13 +11,14 @@ import msgspec
 import pyarrow as pa
 
 from streamguard import __version__
+from streamguard.codes import HEAD
 from streamguard.errors import InputError
 from streamguard.hours import Calendar, list_sessions
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec, hash_of_spec
 from streamguard.store import catalog, compaction, sql
 from streamguard.store.files import replace_durably, sync_folder, try_lock
-from streamguard.store.head import FORMAT, HEAD, Commit, Head, read_head, sha256
+from streamguard.store.head import FORMAT, Commit, Head, read_head, sha256
 from streamguard.store.segments import read_calendar
 from streamguard.store.staging import Stager
 from streamguard.store.sweeping import SCRATCH, Sweeper
