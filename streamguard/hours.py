@@ -34,7 +34,17 @@ class Calendar:
             self._column = {name: to_numpy(sessions[name]) for name in sessions.column_names}
 
     def _at(self, key: str, times: Any) -> Any:
-        return np.maximum(np.searchsorted(self._column[key], times, side="right") - 1, 0)
+        """The session that each time is in or after. The first, empty one is before all others."""
+        starts = self._column[key][1:]
+        if np.size(times) < 1000:
+            return np.searchsorted(starts, times, side="right")
+        # A batch spans few sessions, and searching only those is several times faster.
+        first, last = np.searchsorted(starts, [times.min(), times.max()], side="right")
+        return (
+            first
+            if first == last
+            else first + np.searchsorted(starts[first:last], times, side="right")
+        )
 
     def to_trading(self, times: Any) -> Any:
         if self.sessions is None:

@@ -154,8 +154,6 @@ class _Ingest:
 
     def _load_on(self, pool: Workers) -> None:
         guard = self._guard
-        for file in self._files:  # Workers have working directories of their own.
-            file.raw = replace(file.raw, path=file.raw.path.absolute())
         with guard.transaction(), scattering(guard, pool, by_time=True) as scatter:
             tasks = [
                 partial(_scatter_files, scatter, files, guard.spec)

@@ -8,6 +8,8 @@ import sys
 import duckdb
 import naive
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import (
     SPEC,
@@ -269,3 +271,14 @@ def test_a_stray_time_is_pointed_out_and_can_be_left_out(path, tmp_path):
     assert "1 trades came over max_lateness" in notes[0] and "rebuild --end" in notes[1]
     sg.rebuild(path, tmp_path / "new", end="2024-05-02")
     assert sg.open(tmp_path / "new").status()["watermark"] == "2024-05-01T13:00:49.5Z"
+
+
+def test_a_streamed_set_is_the_same_set(store, tmp_path):
+    train, batches = store.fold(2).train, list(store.training_batches(fold=2, rows=7))
+    assert len(batches) > 2 and pa.concat_tables(batches) == train.table
+    assert (
+        store.export(tmp_path / "set.parquet", fold=2)
+        == train.certificate
+        == store.fold(2).certificate
+    )
+    assert pq.read_table(tmp_path / "set.parquet") == train.table

@@ -51,7 +51,6 @@ class Pipeline:
         self._last_group = guard.ledger.journal
         self._bytes_in = self._bytes_durable = self._bytes_out = 0
         self._stopping = self._journal_done = self._failed = False
-        self.redelivered = 0
         self.uncommitted_since: int | None = None  # the arrival of the oldest such message
         self._threads = [
             threading.Thread(target=self._guarded, args=(work,), name=f"streamguard{work.__name__}")
@@ -127,7 +126,6 @@ class Pipeline:
         checksum = zlib.crc32(message.payload)
         repeated = message.state == DELAYED and self._checksums.get(message.packet_id) == checksum
         self._checksums[message.packet_id] = checksum
-        self.redelivered += repeated
         return not repeated
 
     def _run_engine(self) -> None:
