@@ -8,13 +8,12 @@ import numpy as np
 
 from streamguard.columns import concat, from_text, to_arrow
 from streamguard.store.head import Head, Segment
-from streamguard.store.segments import read_segment, write_segment
+from streamguard.store.segments import FULL_BYTES, read_segment, write_segment
 from streamguard.store.tables import REPLACED, TABLES
 
 # A row is rewritten about once for each factor of this in the size of its segment.
 FAN_IN = 12
-_FULL_ROWS = {"ticks": 400_000, "rejected": 1_000, "commits": 20_000}
-_FULL_ROWS_OTHERWISE = 100_000
+_LARGEST_BYTES = 4 * FULL_BYTES  # A merge stops taking segments past this.
 
 
 class Merge(NamedTuple):
@@ -26,15 +25,18 @@ def plan(head: Head) -> list[list[Segment]]:
     """Runs of neighbouring segments that are worth merging now."""
     runs = []
     for table in (table for table in TABLES if table not in REPLACED):
-        full = _FULL_ROWS.get(table, _FULL_ROWS_OTHERWISE)
         segments = head.segments_of(table)
-        for is_small, group in groupby(segments, lambda segment: segment.rows < full):  # noqa: B023
+        for is_small, group in groupby(segments, _is_small):
             small = list(group) if is_small else []
             if small and small[-1] is not segments[-1]:
-                runs += _pieces(small, full)  # Nothing more will ever join these.
+                runs += _pieces(small)  # Nothing more will ever join these.
             elif small:
-                runs += _pieces(_ripe(small), full)
+                runs += _pieces(_ripe(small))
     return runs
+
+
+def _is_small(segment: Segment) -> bool:
+    return segment.size < FULL_BYTES // 2
 
 
 def _ripe(small: list[Segment]) -> list[Segment]:
@@ -48,16 +50,16 @@ def _ripe(small: list[Segment]) -> list[Segment]:
     return []
 
 
-def _pieces(run: list[Segment], full: int) -> list[list[Segment]]:
-    """The run, cut so that no merge holds much more than a full segment in memory."""
+def _pieces(run: list[Segment]) -> list[list[Segment]]:
+    """The run, cut so that no merge holds too much in memory."""
     pieces: list[list[Segment]] = [[]]
-    rows = 0
+    size = 0
     for segment in run:
-        if rows >= 2 * full:
+        if size >= _LARGEST_BYTES:
             pieces.append([])
-            rows = 0
+            size = 0
         pieces[-1].append(segment)
-        rows += segment.rows
+        size += segment.size
     return [piece for piece in pieces if len(piece) > 1]
 
 

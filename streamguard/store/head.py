@@ -23,6 +23,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     path: str  # within the store: TABLE/SNAPSHOT-RANDOM.parquet
     sha256: str
     rows: int
+    size: int  # of the rows in memory, in bytes
     first_snapshot: int  # of its rows, which compaction leaves as they were
     last_snapshot: int
     first_time: int | None = None

@@ -14,6 +14,8 @@ from streamguard.store.files import write_durably
 from streamguard.store.head import Head, Segment, sha256
 from streamguard.store.tables import TIME_COLUMN
 
+# In memory. Staged rows are written out at this size, and such a segment is never rewritten.
+FULL_BYTES = 16 << 20
 _ROW_GROUP = 1 << 17
 _NAMED_SYMBOLS = 8  # More would swell head.json, and rule out few readers.
 _WORDS = ("symbol", "source", "owner", "outcome", "cause")
@@ -22,6 +24,7 @@ _FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
 
 def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: int = 0) -> Segment:
     """Write rows of the table `name`, for the commit `snapshot` or a later one to add."""
+    size = rows.nbytes
     rows = rows.select([c for c in rows.column_names if rows[c].null_count < len(rows)])
     counters = [f.name for f in rows.schema if pa.types.is_timestamp(f.type) or f.type == "int64"]
     # Quoted prices and sizes repeat, and so suit dictionaries. What the engine computes does not.
@@ -50,6 +53,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
         path=path,
         sha256=sha256(contents),
         rows=len(rows),
+        size=size,
         first_snapshot=int(to_numpy(rows["snapshot"]).min()),
         last_snapshot=int(to_numpy(rows["snapshot"]).max()),
         first_time=None if times is None else int(times.min()),

@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from streamguard.columns import concat, make_table, to_arrow, to_text, with_columns
 from streamguard.store.head import Segment
-from streamguard.store.segments import write_segment
+from streamguard.store.segments import FULL_BYTES, write_segment
 from streamguard.store.tables import TABLES
 
-_SEGMENT_BYTES = 16 << 20  # in memory; a table's staged rows are written out past this
 # Encoding is most of an ingest's work. Each write holds a batch in memory, hence the cap.
 _WRITES_AT_ONCE = min(max(os.cpu_count() or 1, 3), 8)
 
@@ -31,8 +30,8 @@ class Stager:
         if len(rows) == 0:
             return
         self._staged[table].append(rows)
-        self._staged_bytes[table] += rows.get_total_buffer_size()
-        if self._staged_bytes[table] >= _SEGMENT_BYTES:
+        self._staged_bytes[table] += rows.nbytes
+        if self._staged_bytes[table] >= FULL_BYTES:
             self._write(table)
 
     def stage_records(self, table: str, records: list[dict[str, str]]) -> None:
