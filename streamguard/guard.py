@@ -1,11 +1,10 @@
 """Ticks → engine → store. Every way in goes through the guard."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import time_ns
+from time import monotonic, time_ns
 from types import TracebackType
 from typing import Any
 
@@ -42,7 +41,8 @@ from streamguard.ticks import (
 from streamguard.times import format_time, parse_time
 
 _WAITING_TABLES = 512
-_CHECKPOINT_SECONDS = 20.0
+# A restart replays the ticks since the last checkpoint, so these bound its time.
+_CHECKPOINT_SECONDS, _CHECKPOINT_TICKS = 20.0, 2_000_000
 
 
 class Guard:
@@ -67,7 +67,7 @@ class Guard:
         self.writer = Writer(Path(store), spec)
         self.spec = self.writer.spec
         self._closed = False
-        self._checkpointed_at = time.monotonic()
+        self._checkpointed_at = monotonic(), 0
         self._on_features, self._unattended = on_features, True
         with self._closing_on_failure():
             if not unattended:
@@ -126,7 +126,7 @@ class Guard:
         """Record that ticks of these symbols went missing here. Their open labels are censored."""
         self._require_open()
         if known := [symbol for symbol in _as_names(symbols) if symbol in self.ledger.symbols]:
-            self.append(losses(known, time.time_ns(), lost))
+            self.append(losses(known, time_ns(), lost))
 
     def commit(self) -> int:
         """Make everything so far durable and visible, clear folds, and return the snapshot."""
@@ -138,7 +138,11 @@ class Guard:
                 clear_folds(self.writer, self.recorder, self._refold_after)
                 self.writer.commit(self.ledger, self.recorder.replaced_tables())
                 self._refold_after, self._refolded, self.changed = None, set(), False
-                if time.monotonic() - self._checkpointed_at > _CHECKPOINT_SECONDS:
+                then, ticks = self._checkpointed_at
+                if (
+                    monotonic() - then > _CHECKPOINT_SECONDS
+                    or self.ledger.ticks - ticks > _CHECKPOINT_TICKS
+                ):
                     self._save_checkpoint()
             self._raise_failure("Its ticks are stored, and their samples wait")
         return self.writer.head.commit.snapshot
@@ -147,7 +151,7 @@ class Guard:
         if self._checkpointed != self.writer.head.commit.snapshot:
             save_checkpoint(self.writer, self.recorder)
             self._checkpointed = self.writer.head.commit.snapshot
-        self._checkpointed_at = time.monotonic()
+        self._checkpointed_at = monotonic(), self.ledger.ticks
 
     def _raise_failure(self, consequence: str) -> None:
         if self.ledger.failure is not None and not self._unattended:
