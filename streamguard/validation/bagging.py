@@ -38,20 +38,29 @@ def take(table: Any, rows: Array) -> Any:
     return np.asarray(table)[rows] if isinstance(table, list | tuple) else table[rows]
 
 
+def weight_keyword(model: Any) -> str | None:
+    """The keyword of `fit` that hands weights to a model, or to a pipeline's last step."""
+    prefix = ""
+    while hasattr(model, "steps"):
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    parameters = signature(model.fit).parameters.values()
+    takes = any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)
+    return f"{prefix}sample_weight" if takes else None
+
+
+def last_step(model: Any) -> Any:
+    return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
+
+
 def fit_weighted(model: Any, X: Any, y: Any, weights: Array | None, **more: Any) -> Any:
-    """Fit, handing the weights to the last step if the model is a pipeline."""
     if weights is not None:
-        prefix, last = "", model
-        while hasattr(last, "steps"):
-            name, last = last.steps[-1]
-            prefix += f"{name}__"
-        parameters = signature(last.fit).parameters.values()
-        if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
+        if (keyword := weight_keyword(model)) is None:
             raise InputError(
-                f"{type(last).__name__} takes no sample_weight. Leave the weights out, or choose "
-                "another estimator"
+                f"{type(last_step(model)).__name__} takes no sample_weight. Leave the weights "
+                "out, or choose another estimator"
             )
-        more[f"{prefix}sample_weight"] = weights
+        more[keyword] = weights
     model.fit(X, y, **more)
     return model
 

@@ -36,22 +36,22 @@ class Picture:
         Path(path).write_text(self.svg, encoding="utf-8")
 
 
-def _box(x: float, y: float, width: float, colour: str, height: float = _LINE - 4) -> str:
+def box(x: float, y: float, width: float, colour: str, height: float = _LINE - 4) -> str:
     return (
         f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}"/>'
     )
 
 
-def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
+def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.1f}" y="{y + 11:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def _picture(title: str, parts: list[str], bottom: float) -> Picture:
+def framed(title: str, parts: list[str], bottom: float) -> Picture:
     height = round(bottom + 26)
     return Picture(
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" viewBox="0 0 {_WIDTH} {height}" '
         f'width="{_WIDTH}" style="max-width:100%" font-family="sans-serif" font-size="11" '
-        f'fill="#222"><title>{escape(title)}</title>{_box(0, 0, _WIDTH, "#fff", height)}'
+        f'fill="#222"><title>{escape(title)}</title>{box(0, 0, _WIDTH, "#fff", height)}'
         f'<text x="{_LEFT}" y="22" font-size="14" font-weight="bold">{escape(title)}</text>'
         f"{''.join(parts)}</svg>"
     )
@@ -68,8 +68,8 @@ def splits(roles_by_split: Iterable[Array], total: int) -> Picture:
     parts, y, rows = [], _TOP, 0
     for n, role in enumerate((*counted, UNUSED)):
         x = _LEFT + 95 * n
-        parts += [_box(x, 34, 14, _ROLE_COLOURS[role]), _text(x + 19, 34, ROLES[role])]
-    parts += [_text(x, 38, ROLES[role], "end") for x, role in zip(columns, counted, strict=True)]
+        parts += [box(x, 34, 14, _ROLE_COLOURS[role]), text(x + 19, 34, ROLES[role])]
+    parts += [text(x, 38, ROLES[role], "end") for x, role in zip(columns, counted, strict=True)]
     for number, roles in enumerate(islice(roles_by_split, MOST_LINES)):
         rows = len(roles)
         bins = min(rows, _PLOT // 2)
@@ -77,13 +77,13 @@ def splits(roles_by_split: Iterable[Array], total: int) -> Picture:
         step = _PLOT / bins
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(shown)) + 1), bins]):
             colour = _ROLE_COLOURS[shown[start]]
-            parts.append(_box(_LEFT + start * step, y, (stop - start) * step, colour))
-        parts.append(_text(_LEFT - 8, y, f"split {number}", "end"))
+            parts.append(box(_LEFT + start * step, y, (stop - start) * step, colour))
+        parts.append(text(_LEFT - 8, y, f"split {number}", "end"))
         for x, role in zip(columns, counted, strict=True):
-            parts.append(_text(x, y, f"{np.count_nonzero(roles == role):,}", "end"))
+            parts.append(text(x, y, f"{np.count_nonzero(roles == role):,}", "end"))
         y += _LINE
-    parts.append(_text(_LEFT + _PLOT / 2, y + 2, f"{rows:,} rows, in order of time", "middle"))
-    return _picture(f"Splits{_first_of(total)}", parts, y)
+    parts.append(text(_LEFT + _PLOT / 2, y + 2, f"{rows:,} rows, in order of time", "middle"))
+    return framed(f"Splits{_first_of(total)}", parts, y)
 
 
 def paths(test_groups: Sequence[tuple[int, ...]], table: Array) -> Picture:
@@ -92,19 +92,19 @@ def paths(test_groups: Sequence[tuple[int, ...]], table: Array) -> Picture:
     step = (_WIDTH - _LEFT - 20) / groups
     middles = _LEFT + step * (np.arange(groups) + 0.5)
     word, legible = ("group ", "path ") if step > 60 else ("", ""), step > 20
-    parts = [_text(x, 38, f"{word[0]}{g}", "middle") for g, x in enumerate(middles) if legible]
+    parts = [text(x, 38, f"{word[0]}{g}", "middle") for g, x in enumerate(middles) if legible]
     y = _TOP
     for split, tested in enumerate(test_groups[:MOST_LINES]):
-        parts.append(_text(_LEFT - 8, y, f"split {split}", "end"))
-        parts.append(_box(_LEFT, y, step * groups, _ROLE_COLOURS[UNUSED]))
+        parts.append(text(_LEFT - 8, y, f"split {split}", "end"))
+        parts.append(box(_LEFT, y, step * groups, _ROLE_COLOURS[UNUSED]))
         for group in tested:
             path = int(np.searchsorted(table[:, group], split))
             colour = _PATH_COLOURS[path % len(_PATH_COLOURS)]
-            parts.append(_box(_LEFT + group * step, y, step * 0.98, colour))
-            parts += [_text(middles[group], y, f"{word[1]}{path}", "middle")] if legible else []
+            parts.append(box(_LEFT + group * step, y, step * 0.98, colour))
+            parts += [text(middles[group], y, f"{word[1]}{path}", "middle")] if legible else []
         y += _LINE
     title = f"CPCV: {count:,} paths from {len(test_groups):,} splits{_first_of(len(test_groups))}"
-    return _picture(title, parts, y - _LINE / 2)
+    return framed(title, parts, y - _LINE / 2)
 
 
 def overlap(cells: Cells, rows: Array, uniqueness: Array) -> Picture:
@@ -116,15 +116,15 @@ def overlap(cells: Cells, rows: Array, uniqueness: Array) -> Picture:
     places = cells.places[first : last + 1] - cells.places[first]
     xs = _LEFT + places / places[-1] * _PLOT
     right, y = _LEFT + _PLOT + 30, _TOP
-    parts = [_text(_LEFT, 38, "label"), _text(right, 38, "uniqueness")]
+    parts = [text(_LEFT, 38, "label"), text(right, 38, "uniqueness")]
     for row in rows:
         start, stop = xs[cells.first[row] - first], xs[cells.last[row] - first]
         parts += [
-            _text(_LEFT - 8, y, f"row {row}", "end"),
-            _box(start, y, max(stop - start, 1), _ROLE_COLOURS[TRAIN]),
-            _box(right, y, 180, _ROLE_COLOURS[UNUSED]),
-            _box(right, y, 180 * uniqueness[row], _ROLE_COLOURS[TEST]),
-            _text(right + 186, y, f"{uniqueness[row]:.3g}"),
+            text(_LEFT - 8, y, f"row {row}", "end"),
+            box(start, y, max(stop - start, 1), _ROLE_COLOURS[TRAIN]),
+            box(right, y, 180, _ROLE_COLOURS[UNUSED]),
+            box(right, y, 180 * uniqueness[row], _ROLE_COLOURS[TEST]),
+            text(right + 186, y, f"{uniqueness[row]:.3g}"),
         ]
         y += _LINE
     pixels = np.searchsorted(xs, _LEFT + np.arange(_PLOT) + 0.5, "right") - 1
@@ -132,12 +132,12 @@ def overlap(cells: Cells, rows: Array, uniqueness: Array) -> Picture:
     peak, y = max(counts.max(), 1), y + 70
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(counts)) + 1), _PLOT]):
         height = 60 * counts[start] / peak
-        parts.append(_box(_LEFT + start, y - height, stop - start, "#999999", height))
+        parts.append(box(_LEFT + start, y - height, stop - start, "#999999", height))
     parts += [
-        _text(_LEFT - 8, y - 64, f"{peak:,}", "end"),
-        _text(_LEFT - 8, y - 10, "0", "end"),
-        _text(right, y - 36, "open labels"),
-        _text(_LEFT, y + 4, cells.times.show(cells.edges[first])),
-        _text(_LEFT + _PLOT, y + 4, cells.times.show(cells.t1[rows].max()), "end"),
+        text(_LEFT - 8, y - 64, f"{peak:,}", "end"),
+        text(_LEFT - 8, y - 10, "0", "end"),
+        text(right, y - 36, "open labels"),
+        text(_LEFT, y + 4, cells.times.show(cells.edges[first])),
+        text(_LEFT + _PLOT, y + 4, cells.times.show(cells.t1[rows].max()), "end"),
     ]
-    return _picture(f"Label overlap{_first_of(total)}", parts, y)
+    return framed(f"Label overlap{_first_of(total)}", parts, y)

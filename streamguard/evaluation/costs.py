@@ -1,0 +1,41 @@
+"""What a round trip costs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamguard.columns import Array
+from streamguard.errors import InputError
+from streamguard.evaluation.dataset import Dataset
+from streamguard.validation.inputs import rows_by_symbol
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In basis points a round trip, for each row."""
+
+    expected: Array  # from the entry quote alone, which is all that a decision may read
+    paid: Array
+    basis: str
+
+
+def round_trip_costs(data: Dataset, cost_bps: float | None, fee_bps: float) -> Costs:
+    fees = f", plus fees of {fee_bps:g} bps a side" if fee_bps else ""
+    if cost_bps is not None:
+        flat = np.full(len(data), cost_bps + 2 * fee_bps)
+        return Costs(flat, flat, f"a stated {cost_bps:g} bps a round trip{fees}")
+    if data.quotes is None or not (data.quotes.entry_spread_bps > 0).any():
+        raise InputError(
+            "this data has no quoted spread, and trading is never free. State the cost of a round "
+            "trip with cost_bps (--cost-bps), or give a table the column entry_spread_bps"
+        )
+    entry, leave = data.quotes.entry_spread_bps.copy(), data.quotes.exit_spread_bps.copy()
+    quoted = np.isfinite(entry) & (entry > 0)
+    for rows in rows_by_symbol(data.symbol):
+        # Nobody trades for free at a locked quote, so it counts as the symbol's usual spread.
+        own = rows[quoted[rows]]
+        usual = np.median(data.quotes.entry_spread_bps[own if len(own) else quoted])
+        for spreads in (entry, leave):
+            spreads[rows[~(np.isfinite(spreads[rows]) & (spreads[rows] > 0))]] = usual
+    basis = f"half the quoted spread at entry and half at exit{fees}"
+    return Costs(entry + 2 * fee_bps, (entry + leave) / 2 + 2 * fee_bps, basis)

@@ -1,0 +1,63 @@
+"""The log of variants that were evaluated, so that trials are counted and not typed in.
+
+Each is one JSON file, named by a hash of its settings and replaced atomically. So evaluations need
+no lock, and running one again is not another trial.
+"""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamguard.columns import Array
+from streamguard.store.files import replace_durably
+
+FOLDER = "trials"
+_LEAST_OVERLAP = 0.8
+
+
+class Trial(msgspec.Struct, frozen=True):
+    variant: dict[str, Any]
+    times: list[int]
+    cumulative_net_bps: list[float]  # walk-forward, up to each time
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.times) == len(self.cumulative_net_bps):
+            raise ValueError("a trial needs a P&L for each of its times")
+
+    @property
+    def file_name(self) -> str:
+        settings = msgspec.json.encode(self.variant, order="sorted")
+        return f"{hashlib.sha256(settings).hexdigest()[:32]}.json"
+
+
+def record(folder: Path, trial: Trial) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_durably(folder / trial.file_name, msgspec.json.encode(trial))
+
+
+def others(folder: Path, trial: Trial) -> list[Trial | None]:
+    """The other variants in the log. One whose file is damaged is None, and still counts."""
+    found: list[Trial | None] = []
+    for path in sorted(folder.glob("*.json")):
+        if path.name != trial.file_name:
+            try:
+                found.append(msgspec.json.decode(path.read_bytes(), type=Trial))
+            except (msgspec.DecodeError, OSError):
+                found.append(None)
+    return found
+
+
+def common_returns(trial: Trial, earlier: list[Trial | None]) -> Array:
+    """Periods by variants, for `trial` and those that were tested over much the same time."""
+    times = np.array(trial.times)
+    shared, rivals = np.ones(len(times), bool), [trial]
+    for other in filter(None, earlier):
+        covered = shared & (times >= other.times[0]) & (times <= other.times[-1])
+        if covered.mean() >= _LEAST_OVERLAP:
+            shared = covered
+            rivals.append(other)
+    curves = [np.interp(times[shared], r.times, r.cumulative_net_bps) for r in rivals]
+    return np.diff(curves, axis=1).T
