@@ -29,7 +29,7 @@ def demo(
     ] = None,
     spec: options.SpecPath = None,
 ) -> None:
-    """Stream a simulated order book, or your files, through a guard, and verify a training set."""
+    """Stream a simulated order book, or your files, through a guard, and judge a model on it."""
     import pyarrow.parquet as pq
 
     from streamguard.cli.output import verdict_text
@@ -78,14 +78,35 @@ def demo(
     print(verdict_text(verdict.checks, verdict.rows))
     if not verdict.ok:
         raise SystemExit(1)
+    print("\n5. Evaluating a model: the leakage gap, and a verdict\n", flush=True)
+    _evaluate(store, folder / "report.html")
     store_name, spec_name = shlex.quote(str(store)), shlex.quote(str(folder / "spec.toml"))
     print(
         "\nTry next:\n"
         f"  streamguard status {store_name}\n"
         f'  streamguard sql {store_name} "FROM training_set() LIMIT 5"\n'
         f"  streamguard ingest my-store YOUR_TICKS.csv --spec {spec_name}\n"
-        "  streamguard run live-store --broker embedded --on-retrain 'echo $STREAMGUARD_FOLD'"
+        "  streamguard run live-store --broker embedded --on-retrain 'streamguard retrain'"
     )
+
+
+def _evaluate(store: Path, report: Path) -> None:
+    from streamguard.cli.output import progress_bar
+    from streamguard.evaluation import require_ml_extra
+    from streamguard.evaluation.summary import leakage_gap
+
+    try:
+        require_ml_extra("The report")
+        from streamguard.evaluation.evaluating import evaluate
+
+        with progress_bar("fitting") as progress:
+            result = evaluate(store, cpcv=(4, 2), progress=progress)
+    except InputError as error:
+        print(f"Skipped: {error}")
+        return
+    result.save_report(report)
+    print(f"{leakage_gap(result.findings)}\n\nVerdict: {result.verdict.upper()}. {result.decision.headline}")
+    print(f"The reasons and the charts are in {report}")
 
 
 def _new_folder(chosen: Path | None) -> Path:

@@ -4,11 +4,12 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from streamguard.errors import InputError
+from streamguard.errors import InputError, missing_extra
 
 
-def has_ml_extra() -> bool:
-    return all(find_spec(name) for name in ("jinja2", "lightgbm", "scipy", "sklearn"))
+def require_ml_extra(what: str) -> None:
+    if not all(find_spec(name) for name in ("jinja2", "lightgbm", "scipy", "sklearn")):
+        raise missing_extra(what, "ml")
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:

@@ -9,8 +9,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamguard.errors import InputError, missing_extra
-from streamguard.evaluation import has_ml_extra, trials
+from streamguard.errors import InputError
+from streamguard.evaluation import require_ml_extra, trials
 from streamguard.evaluation.costs import round_trip_costs
 from streamguard.evaluation.dataset import Dataset
 from streamguard.evaluation.from_store import read_store
@@ -61,12 +61,14 @@ def evaluate(
     A table's features are unproven unless they match `store`, or passed `audit`.
     docs/evaluation.md describes every option.
     """
-    if not has_ml_extra():
-        raise missing_extra("evaluate", "ml")
+    require_ml_extra("evaluate")
+    from sklearn.base import is_classifier
+
     from streamguard.evaluation import models, schemes
     from streamguard.evaluation.fits import Job, run_fit
     from streamguard.evaluation.parallel import run_tasks
     from streamguard.evaluation.study import Study
+    from streamguard.validation.bagging import weight_keyword
 
     cost_bps = None if cost_bps is None else finite(cost_bps, "cost_bps", 1e-6, 1e4)
     fee_bps, margin = finite(fee_bps, "fee_bps", 0, 1e4), finite(margin, "margin", 0, 100)
@@ -79,7 +81,7 @@ def evaluate(
         raise InputError("n_jobs is 0; give a number of cores, or -1 for all")
     _check_cpcv(cpcv, bagged or adapt_to is not None)
     model = models.prepared(estimator, seed)
-    if target not in ("label", "return") or (target == "return" and models.is_classifier(model)):
+    if target not in ("label", "return") or (target == "return" and is_classifier(model)):
         raise InputError(f'target is {target!r}; it must be "label", or "return" for a regressor')
 
     if isinstance(source, str | os.PathLike):
@@ -105,7 +107,7 @@ def evaluate(
     if adapt_to is not None:
         chosen_features([adapt_to], data.feature_names)
     costs = round_trip_costs(data, cost_bps, fee_bps)
-    if models.bagging.weight_keyword(model) is None:
+    if weight_keyword(model) is None:
         data.notes.append("The estimator takes no sample weights, so it was fitted without them.")
 
     planned = schemes.plan(data, folds, cpcv, bagged, adapt_to, seed)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from streamguard.errors import InputError
 from streamguard.evaluation.from_table import numbers
 from streamguard.evaluation.results import Proof
+from streamguard.proof.audit_reports import ROWS
 from streamguard.store.reader import Store
 from streamguard.validation.inputs import read_times
 
@@ -41,6 +42,9 @@ def prove(
         for name in open_questions:
             if name in audit.untested:
                 proofs[name] = Proof("unproven", "the audit could not test it")
+        if ROWS in audit.leaks:
+            chosen = Proof("leaks", f"which rows exist depends on the future: {audit.leaks[ROWS]}")
+            proofs |= dict.fromkeys(set(features) & set(audit.output.column_names), chosen)
         proofs |= {n: Proof("leaks", str(audit.leaks[n])) for n in features if n in audit.leaks}
     return proofs
 

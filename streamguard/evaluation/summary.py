@@ -91,18 +91,21 @@ def selection_facts(found: Findings) -> Facts:
 
 
 def stability_facts(found: Findings) -> Facts:
-    leading = [f.name for f in found.features[:3] if (f.importance or 0) > 0]
+    leading = [f.name for f in found.features if (f.importance or 0) > 0 and not f.only_under_shuffling]
     artefacts = [f.name for f in found.features if f.only_under_shuffling]
     return {
-        "Most important": listed(leading) or "none",
+        "Most important": listed(leading[:3]) or "none",
         "Rank agreement of folds": optional(found.rank_agreement, ".2f"),
         "Matter only when shuffled": listed(artefacts) or "none",
     }
 
 
-def summary(found: Findings, decision: Decision) -> str:
-    from streamguard.cli.output import table
+def leakage_gap(found: Findings) -> str:
+    scores = table(SCHEME_HEADER, scheme_rows(found), [False, False, False, True])
+    return f"{scores}\n\nLeakage gap: {found.leakage_gap:+.3f} of AUC. Brackets are 95% intervals."
 
+
+def summary(found: Findings, decision: Decision) -> str:
     def bullets(title: str, lines: list[str]) -> str:
         wrapped = [textwrap.fill(s, 100, initial_indent="  - ", subsequent_indent="    ") for s in lines]
         return "\n".join([title, *wrapped]) if lines else ""
@@ -111,8 +114,7 @@ def summary(found: Findings, decision: Decision) -> str:
         f"Verdict: {decision.verdict.upper()}. {decision.headline}",
         bullets("Why:", decision.reasons),
         bullets("What would change it:", decision.conditions),
-        table(SCHEME_HEADER, scheme_rows(found), [False, False, False, True]),
-        f"Leakage gap: {found.leakage_gap:+.3f} of AUC. Brackets are 95% intervals.",
+        leakage_gap(found),
         *(
             "\n".join(f"{name:<27} {value}" for name, value in facts(found).items())
             for facts in (data_facts, cost_facts, selection_facts, stability_facts)
