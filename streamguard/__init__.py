@@ -25,6 +25,17 @@ _PUBLIC = {
     "open": "store.reader",
     "rebuild": "rebuilding",
     "verify": "proof.verify",
+    # A verdict on a model.
+    "Evaluation": "evaluation.outcome",
+    "cscv": "evaluation.selection",
+    "deflated_sharpe_ratio": "evaluation.selection",
+    "evaluate": "evaluation.evaluating",
+    "expected_max_sharpe": "evaluation.selection",
+    "minimum_track_record": "evaluation.selection",
+    "probabilistic_sharpe_ratio": "evaluation.selection",
+    "probability_of_backtest_overfitting": "evaluation.selection",
+    "retrain": "evaluation.retraining",
+    "simulate_desk": "evaluation.desk",
     # Validation on anyone's labels.
     "AdaptiveCombinatorialPurgedCV": "validation.combinatorial",
     "CombinatorialPurgedCV": "validation.combinatorial",
@@ -52,8 +63,9 @@ _PUBLIC = {
     "triple_barrier": "validation.labelling",
     "uniqueness": "validation.weights",
 }
-# `import *` must work without the extra that bagging needs.
-__all__ = [name for name, module in _PUBLIC.items() if module != "validation.bagging"]
+# `import *` must work without the extra that these modules need.
+_NEED_ML = ("validation.bagging", "evaluation.retraining")
+__all__ = [name for name, module in _PUBLIC.items() if module not in _NEED_ML]
 
 
 def __getattr__(name: str) -> Any:

@@ -77,7 +77,9 @@ def pbo():
     )
     theirs = in_peer("pymlfinance", code)
     detail = f"{ours:.3g} s against {theirs:.3g} s"
-    report("PBO, 16 blocks of 1,000 x 100, against pymlfinance", theirs / ours, "x", 10, detail=detail)
+    report(
+        "PBO, 16 blocks of 1,000 x 100, against pymlfinance", theirs / ours, "x", 10, detail=detail
+    )
 
 
 def report_size():

@@ -29,7 +29,12 @@ def true_auc(score, chance_of_rising):
 
 def trial(seed, edge_bps):
     desk = simulate_desk(
-        seed, names=NAMES, days=DAYS, edge_bps=edge_bps, spread_bps=COST_BPS, correlation=CORRELATION
+        seed,
+        names=NAMES,
+        days=DAYS,
+        edge_bps=edge_bps,
+        spread_bps=COST_BPS,
+        correlation=CORRELATION,
     )
     table = desk.table
     vouched = PipelineAudit({}, table.column_names, {}, {}, 0, [], table)

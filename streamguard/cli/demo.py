@@ -105,7 +105,10 @@ def _evaluate(store: Path, report: Path) -> None:
         print(f"Skipped: {error}")
         return
     result.save_report(report)
-    print(f"{leakage_gap(result.findings)}\n\nVerdict: {result.verdict.upper()}. {result.decision.headline}")
+    print(
+        f"{leakage_gap(result.findings)}\n\n"
+        f"Verdict: {result.verdict.upper()}. {result.decision.headline}"
+    )
     print(f"The reasons and the charts are in {report}")
 
 

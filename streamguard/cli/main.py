@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamguard import __version__
-from streamguard.cli import audit, demo, live, loading, plan, reading
+from streamguard.cli import audit, demo, evaluate, live, loading, plan, reading
 from streamguard.errors import StreamguardError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -25,6 +25,8 @@ for command in (
     loading.rebuild,
     audit.audit,
     plan.plan,
+    evaluate.evaluate,
+    evaluate.retrain,
 ):
     app.command()(command)
 

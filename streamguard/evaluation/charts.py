@@ -100,7 +100,12 @@ def schemes(found: Findings) -> Picture:
 
 
 def paths(found: Findings, curves: dict[str, list[Array]]) -> Picture:
-    colours = {"cpcv": PALE, "bagged_cpcv": "#8fd6bf", "adaptive_cpcv": ORANGE, "walk_forward": BLUE}
+    colours = {
+        "cpcv": PALE,
+        "bagged_cpcv": "#8fd6bf",
+        "adaptive_cpcv": ORANGE,
+        "walk_forward": BLUE,
+    }
     shown = {name: curves[name][:30] for name in colours if name in curves}
     steps = list(range(len(curves["walk_forward"][0])))
     plot = _Plot(steps, np.concatenate([np.ravel(c) for c in shown.values()]).tolist())

@@ -16,7 +16,12 @@ from streamguard.validation.inputs import rows_by_symbol
 HORIZON_MINUTES, MINUTE_VOLATILITY = 30, 5e-4
 _MINUTE, _QUOTES_A_DAY, _WARM_UP_DAYS = UNITS["m"], 391, 5
 _FLIP_CHANCE = 1 / 120
-_MOMENTUM_MINUTES = {"30m": 30, "1d": _QUOTES_A_DAY, "3d": 3 * _QUOTES_A_DAY, "5d": 5 * _QUOTES_A_DAY}
+_MOMENTUM_MINUTES = {
+    "30m": 30,
+    "1d": _QUOTES_A_DAY,
+    "3d": 3 * _QUOTES_A_DAY,
+    "5d": 5 * _QUOTES_A_DAY,
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class Desk:
             to_numpy(ticks[name]) for name in ("bid", "ask", "bid_size", "ask_size")
         )
         mid, volume = (bid + ask) / 2, bid_size + ask_size
-        names = [f"momentum_{name}" for name in _MOMENTUM_MINUTES] + ["vwap"] * bool(self.leak_minutes)
+        names = [f"momentum_{name}" for name in _MOMENTUM_MINUTES] + ["vwap"] * bool(
+            self.leak_minutes
+        )
         columns = {name: np.full(len(ticks), np.nan) for name in names}
         for rows in rows_by_symbol(from_text(ticks["symbol"])[0]):
             for name, lag in _MOMENTUM_MINUTES.items():
@@ -67,7 +74,9 @@ def simulate_desk(
 ) -> Desk:
     """A label's expected return is `edge_bps`, in the direction of `imbalance`."""
     random = np.random.default_rng(seed)
-    dates = np.busday_offset("2024-04-01", np.arange(_WARM_UP_DAYS + days)).astype("M8[ns]")
+    dates = np.busday_offset(np.datetime64("2024-04-01"), np.arange(_WARM_UP_DAYS + days)).astype(
+        "M8[ns]"
+    )
     opens = dates.astype(np.int64) + parse_time("1970-01-01T13:30Z")
     times = (opens[:, None] + np.arange(_QUOTES_A_DAY) * _MINUTE - SECOND).ravel()
     shape = (len(times), names)

@@ -82,7 +82,9 @@ def usable_rows(table: pa.Table, returns: str) -> pa.Table:
             "t0 and t1 hold integers, but daily P&L needs datetimes. Convert them, as with "
             "pandas.to_datetime(column, unit=...)"
         )
-    return table.sort_by([(key, "ascending") for key in ("t0", "symbol") if key in table.column_names])
+    return table.sort_by(
+        [(key, "ascending") for key in ("t0", "symbol") if key in table.column_names]
+    )
 
 
 def read_table(

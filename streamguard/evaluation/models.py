@@ -27,7 +27,11 @@ def default_estimator() -> Any:
             f"libomp`. {error}"
         ) from None
     return lightgbm.LGBMRegressor(
-        learning_rate=0.05, min_child_samples=50, deterministic=True, force_col_wise=True, verbose=-1
+        learning_rate=0.05,
+        min_child_samples=50,
+        deterministic=True,
+        force_col_wise=True,
+        verbose=-1,
     )
 
 
@@ -48,15 +52,16 @@ def prepared(estimator: Any, seed: int) -> Any:
         raise InputError(
             "a FrozenEstimator keeps what it learned, perhaps from the test rows. Unwrap it"
         )
-    last_words = {name: name.split("__")[-1] for name in parameters}
-    seeds = [n for n, word in last_words.items() if word == "random_state"]
-    pools = [n for n, word in last_words.items() if word == "n_jobs"]
-    # scikit-learn reads None as one job, and warns of any other value where it has no use for it.
-    own_default = type(bagging.last_step(model)).__module__.startswith("sklearn")
-    return model.set_params(
-        **{name: seed for name in seeds if parameters[name] is None},
-        **{name: 1 for name in pools if parameters[name] is not None or not own_default},
-    )
+    changes = {}
+    for name, value in parameters.items():
+        path, _, word = name.rpartition("__")
+        # To scikit-learn, None is one job already, and it warns where n_jobs has no use.
+        is_sklearn = type(parameters.get(path, model)).__module__.startswith("sklearn")
+        if word == "random_state" and value is None:
+            changes[name] = seed
+        elif word == "n_jobs" and not (value is None and is_sklearn):
+            changes[name] = 1
+    return model.set_params(**changes)
 
 
 def describe(estimator: Any) -> str:
@@ -86,7 +91,11 @@ class Model:
     def matrix(self, X: Array) -> Any:
         if self.medians is not None:
             X = np.where(np.isnan(X), self.medians, X)
-        return X if self.columns is None else optional_module("pandas").DataFrame(X, columns=self.columns)
+        return (
+            X
+            if self.columns is None
+            else optional_module("pandas").DataFrame(X, columns=self.columns)
+        )
 
     def score(self, X: Array) -> Array:
         if self.estimator is None or len(X) == 0:

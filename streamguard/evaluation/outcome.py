@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-
 from typing import Any
 
 import msgspec
@@ -56,7 +55,11 @@ class Evaluation:
         """Each walk-forward test row, with the position opened on it (or 0) and what that made."""
         data, trades = self.exhibits.data, self.exhibits.trades
         side, cost, net = np.zeros(len(data), np.int8), np.zeros(len(data)), np.zeros(len(data))
-        side[trades.rows], cost[trades.rows], net[trades.rows] = trades.side, trades.cost, trades.net
+        side[trades.rows], cost[trades.rows], net[trades.rows] = (
+            trades.side,
+            trades.cost,
+            trades.net,
+        )
         columns = {
             "t0": to_arrow(data.wall_time, TIME),
             "symbol": pa.array(data.symbol_names).take(to_arrow(data.symbol)),

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from streamguard.columns import to_mask
 from streamguard.errors import InputError
 from streamguard.evaluation.from_table import numbers
 from streamguard.evaluation.results import Proof
@@ -17,6 +19,7 @@ from streamguard.proof.audit_reports import ROWS
 from streamguard.store.reader import Store
 from streamguard.validation.inputs import read_times
 
+_MOST_FLAT = 0.05  # A table may lack fewer by chance.
 FROM_STORE = Proof("store", "computed by the store")
 
 
@@ -26,7 +29,9 @@ def prove(
     proofs = dict.fromkeys(features, Proof("unproven", "neither from a store nor audited"))
     if store is not None:
         shared = [name for name in features if name in store.spec.features]
-        for name, problem in _mismatches(table, store.sql("FROM samples"), shared).items():
+        samples = store.sql("FROM samples")
+        _refuse_dropped_flat_rows(table, samples)
+        for name, problem in _mismatches(table, samples, shared).items():
             proofs[name] = Proof("unproven", f"{problem} the store's") if problem else FROM_STORE
     for audit in audits:
         if not all(hasattr(audit, part) for part in ("leaks", "passed", "untested", "output")):
@@ -49,6 +54,22 @@ def prove(
     return proofs
 
 
+def _refuse_dropped_flat_rows(table: pa.Table, samples: pa.Table) -> None:
+    """It is the commonest way to select on the future, and a store's labels can reveal it."""
+    if "ret" not in table.column_names or not numbers(table, "ret").all():
+        return
+    own, stored = (read_times(rows["t0"], "t0").values for rows in (table, samples))
+    alongside = (stored >= own.min()) & (stored <= own.max())
+    if "symbol" in table.column_names:
+        alongside &= to_mask(pc.is_in(samples["symbol"], table["symbol"].unique()))
+    flat = np.count_nonzero(numbers(samples, "ret")[alongside] == 0)
+    if flat > _MOST_FLAT * alongside.sum() and not _mismatches(table, samples, ["ret"])["ret"]:
+        raise InputError(
+            f"the table has the store's returns, but none of its {flat:,} flat rows. Nobody knows "
+            "at t0 that a row will be flat, so dropping them selects on the future. Keep them"
+        )
+
+
 def _mismatches(table: pa.Table, reference: pa.Table, names: list[str]) -> dict[str, str | None]:
     """For each column, how it departs from the reference row of the same t0 and symbol."""
     if not names or not len(reference):
@@ -57,7 +78,9 @@ def _mismatches(table: pa.Table, reference: pa.Table, names: list[str]) -> dict[
 
     def keys(rows: pa.Table, side: str) -> pa.Table:
         columns = {"t0": read_times(rows["t0"], "t0").values, side: np.arange(len(rows))}
-        return pa.table(columns | ({"symbol": rows["symbol"].cast(pa.string())} if by_symbol else {}))
+        return pa.table(
+            columns | ({"symbol": rows["symbol"].cast(pa.string())} if by_symbol else {})
+        )
 
     pairs = keys(table, "own").join(
         keys(reference, "other"), ["t0", "symbol"] if by_symbol else "t0", join_type="inner"

@@ -126,7 +126,9 @@ def cscv(returns: Any, blocks: int = 16) -> Overfitting:
     halves[:, 0] = 1
     np.put_along_axis(halves, others, 1, axis=1)
     ranks, losses = [], 0
-    for chunk in np.array_split(halves, min(len(halves), 1 + len(halves) * strategies // _CHUNK_VALUES)):
+    for chunk in np.array_split(
+        halves, min(len(halves), 1 + len(halves) * strategies // _CHUNK_VALUES)
+    ):
         first, second = sharpe(chunk), sharpe(1 - chunk)
         for inside, outside in ((first, second), (second, first)):
             best = np.take_along_axis(outside, inside.argmax(axis=1)[:, None], axis=1)
@@ -150,5 +152,7 @@ def _read_returns(returns: Any, blocks: int) -> Array:
             f"strategies, and at least {2 * blocks} rows for {blocks} blocks"
         )
     if not np.isfinite(matrix).all():
-        raise InputError("returns has missing or infinite values. Use 0 for a period out of the market")
+        raise InputError(
+            "returns has missing or infinite values. Use 0 for a period out of the market"
+        )
     return matrix

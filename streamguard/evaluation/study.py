@@ -61,7 +61,9 @@ class Study:
             data.t0[labelled], data.t1[labelled], symbol=data.symbol[labelled]
         )
         sample = measures.sample(data, unique, self.tested, self.blocks)
-        edge = measures.edge(data, self.forward, self.tested[0], self.blocks, sample.test_days, size)
+        edge = measures.edge(
+            data, self.forward, self.tested[0], self.blocks, sample.test_days, size
+        )
         scores = {name: self._score(name, edge) for name in self.schemes}
         purged, shuffled = self._importance("purged"), self._importance("shuffled")
         findings = Findings(

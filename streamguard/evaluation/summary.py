@@ -6,7 +6,7 @@ from streamguard.evaluation.dataset import listed
 from streamguard.evaluation.results import Decision, Findings
 
 Facts = dict[str, str]
-SCHEME_HEADER = ("Scheme", "AUC", "Net edge, bps", "Fits")
+SCHEME_HEADER = ("Scheme", "AUC", "Net edge, bps")
 
 
 def optional(value: float | None, style: str, otherwise: str = "not known") -> str:
@@ -22,7 +22,7 @@ def scheme_rows(found: Findings) -> list[tuple[str, ...]]:
         nets = over_paths([net for net in score.path_net_bps if net is not None], "+.2f")
         net = "no trades" if score.net_bps is None else score.net_bps.text("+.2f") + nets
         auc = score.auc.text(".3f") + over_paths(score.path_auc, ".3f")
-        rows.append((score.title, auc, net, str(score.fits)))
+        rows.append((score.title, auc, net))
     return rows
 
 
@@ -72,7 +72,8 @@ def cost_facts(found: Findings) -> Facts:
         )
         if capacity.trade_size is not None:
             facts["Trade size"] = (
-                f"{capacity.trade_size:,g}, over the quote on {capacity.share_over_quote:.0%} of entries"
+                f"{capacity.trade_size:,g}, over the quote on "
+                f"{capacity.share_over_quote:.0%} of entries"
             )
     return facts
 
@@ -91,7 +92,9 @@ def selection_facts(found: Findings) -> Facts:
 
 
 def stability_facts(found: Findings) -> Facts:
-    leading = [f.name for f in found.features if (f.importance or 0) > 0 and not f.only_under_shuffling]
+    leading = [
+        f.name for f in found.features if (f.importance or 0) > 0 and not f.only_under_shuffling
+    ]
     artefacts = [f.name for f in found.features if f.only_under_shuffling]
     return {
         "Most important": listed(leading[:3]) or "none",
@@ -101,13 +104,16 @@ def stability_facts(found: Findings) -> Facts:
 
 
 def leakage_gap(found: Findings) -> str:
-    scores = table(SCHEME_HEADER, scheme_rows(found), [False, False, False, True])
+    rows = [SCHEME_HEADER, *scheme_rows(found)]
+    scores = "\n".join(f"{title:<27} {auc:<30} {net}" for title, auc, net in rows)
     return f"{scores}\n\nLeakage gap: {found.leakage_gap:+.3f} of AUC. Brackets are 95% intervals."
 
 
 def summary(found: Findings, decision: Decision) -> str:
     def bullets(title: str, lines: list[str]) -> str:
-        wrapped = [textwrap.fill(s, 100, initial_indent="  - ", subsequent_indent="    ") for s in lines]
+        wrapped = [
+            textwrap.fill(s, 100, initial_indent="  - ", subsequent_indent="    ") for s in lines
+        ]
         return "\n".join([title, *wrapped]) if lines else ""
 
     parts = [

@@ -35,7 +35,7 @@ class Blocks:
     def mean(self, rows: Array, values: Array) -> Estimate:
         counts = self.copies @ self.sums(rows)
         means = (self.copies @ self.sums(rows, values))[counts > 0] / counts[counts > 0]
-        return self.interval(means, np.count_nonzero(self.sums(rows)))
+        return self.interval(means, int(np.count_nonzero(self.sums(rows))))
 
     def interval(self, values: Array, blocks: int) -> Estimate:
         """95%, from a statistic of each row of `copies`, to which this many blocks contribute.

@@ -70,7 +70,9 @@ def _proof(found: Findings) -> Check:
     rule = "Every feature comes from a store or passed an audit"
     if leaks := [f for f in found.features if f.proof.status == "leaks"]:
         finding = " ".join(f"{f.name!r} leaks: {f.proof.detail.rstrip('.')}." for f in leaks)
-        remedy = f"Remove or repair {listed([f.name for f in leaks])}, then audit and evaluate again."
+        remedy = (
+            f"Remove or repair {listed([f.name for f in leaks])}, then audit and evaluate again."
+        )
         return Check(rule, False, f"{finding} Every score here is void.", remedy)
     unproven = [f for f in found.features if f.proof.status == "unproven"]
     by_cause: dict[str, list[str]] = {}
