@@ -3,7 +3,9 @@ import pickle
 from concurrent.futures import Executor
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 import pytest
 from lightgbm import LGBMRegressor
@@ -233,6 +235,15 @@ def test_any_estimator_works_with_holes_and_constants(estimator):
     found = evaluate(pa.table(table).to_pandas(), estimator).findings
     assert found.schemes["walk_forward"].auc.low > 0.65 and found.sample.dropped_rows == 1
     assert "'constant', 'empty'" in found.notes[0] and "'holes'" in found.notes[1]
+
+
+def test_each_kind_of_table_gives_the_same_findings(tmp_path):
+    table = pa.table(hourly(symbol=["A", "B"] * 600))
+    expected = evaluate(table).findings.edge
+    arrow_csv.write_csv(table, tmp_path / "table.csv")
+    frame = table.to_pandas()
+    for other in (pl.from_arrow(table), frame[::-1], frame.set_index("t0"), tmp_path / "table.csv"):
+        assert evaluate(other).findings.edge == expected
 
 
 def test_too_little_data_and_a_model_that_says_nothing_are_said_plainly():

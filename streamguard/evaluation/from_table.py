@@ -1,6 +1,6 @@
 """A user's own table of labels, returns and features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ def as_table(source: Any) -> pa.Table:
         elif hasattr(source, "iloc"):
             named = any(source.index.names)
             table = pa.Table.from_pandas(source.reset_index(drop=not named), preserve_index=False)
+        elif hasattr(source, "to_arrow"):  # Polars would otherwise give text that cannot be sorted.
+            table = source.to_arrow()
         else:
             table = pa.table(dict(source) if isinstance(source, Mapping) else source)
     except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
@@ -44,10 +46,12 @@ def as_table(source: Any) -> pa.Table:
 
 def chosen_features(wanted: Sequence[str] | None, available: list[str]) -> list[str]:
     names = available if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    if not isinstance(names, Collection):
+        raise InputError(f"features is {wanted!r}; give a list of names")
     for name in names:
         if name not in available:
             raise InputError(f"{name!r} is not a feature. {suggestion(str(name), available)}")
-    if not names:
+    if len(names) == 0:
         raise InputError("there are no features to learn from")
     return list(dict.fromkeys(names))
 

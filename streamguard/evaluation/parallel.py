@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from itertools import repeat
+from functools import partial
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
@@ -26,8 +26,7 @@ def run_tasks(
     # BLAS has one limit for the whole process. Held here, no task that ends can lift it early.
     with threadpool_limits(1):
         if executor is not None:
-            count = len(tasks)
-            yield from executor.map(_alone, repeat(function, count), repeat(shared, count), tasks)
+            yield from executor.map(partial(_alone, function, shared), tasks)
         else:
             pool = Parallel(n_jobs, prefer="threads", return_as="generator", batch_size=1)
             yield from pool(delayed(_alone)(function, shared, task) for task in tasks)

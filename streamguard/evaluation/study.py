@@ -143,7 +143,7 @@ class Study:
             notes.append("The data has no quoted sizes, so the trade size was not checked.")
         if edge and (quotes := self.data.quotes) is not None:
             spreads = (quotes.entry_spread_bps + quotes.exit_spread_bps)[self.forward.rows] / 2
-            if (quoted := np.nan_to_num(spreads).mean()) > edge.cost_bps * 1.001:
+            if (quoted := np.nan_to_num(spreads, posinf=0).mean()) > edge.cost_bps * 1.001:
                 notes.append(
                     f"The stated cost is below the quoted spread of {quoted:.2f} bps. That takes "
                     "passive fills, which nothing here tests."
