@@ -141,3 +141,9 @@ def test_where_a_consumer_starts(path):
     next(running)
     with pytest.raises(sg.InputError, match="already running"):
         next(iter(store.retrains("one")))
+
+
+def test_a_fold_comes_again_on_request(path):
+    loop = iter(make_store(path, steady(0, 70)).retrains("model", start=1))
+    next(loop).retry()
+    assert [next(loop).number, next(loop).number] == [1, 2]

@@ -18,6 +18,7 @@ from streamguard.errors import StreamguardError
 from streamguard.live.broker import ENVIRONMENT
 from streamguard.store.folds import Fold
 from streamguard.store.reader import Store
+from streamguard.store.retrains import retry_seconds
 from streamguard.times import format_time, parse_time
 
 log = logging.getLogger("streamguard")
@@ -25,7 +26,6 @@ COMMAND_CONSUMER, TOPIC_CONSUMER = "on-retrain", "mqtt"
 EXPORTS = "exports"
 _KEPT_EXPORTS = 3
 _POLL_SECONDS = 0.05
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 300.0
 _SECONDS_TO_FINISH = 5.0  # for a command that is running when the guard stops
 
 
@@ -62,9 +62,7 @@ class Trigger:
             except Exception as error:
                 if self._stopping.is_set():
                     return
-                pause = min(
-                    _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20), _LONGEST_RETRY_SECONDS
-                )
+                pause = retry_seconds(self.failures)
                 self.failures += 1
                 is_bug = not isinstance(error, StreamguardError | OSError)
                 log.warning("%s: %s. Retrying in %g s", self.name, error, pause, exc_info=is_bug)

@@ -36,6 +36,11 @@ class Fold:
     store: Store = field(repr=False, compare=False)
     # Set by `retrains`. Call it before leaving the loop early, or the fold comes again.
     done: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+    is_to_retry: bool = field(default=False, repr=False, compare=False)
+
+    def retry(self) -> None:
+        """In a `retrains` loop: this fold failed, so give it again after a pause."""
+        self.is_to_retry = True
 
     @cached_property
     def train(self) -> TrainingSet:

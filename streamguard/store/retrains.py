@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 
 FOLDER = "consumers"
 _POLL_SECONDS = 0.05
+_LONGEST_RETRY_SECONDS = 300.0
+
+
+def retry_seconds(earlier_failures: int) -> float:
+    return min(2.0 ** min(earlier_failures, 20), _LONGEST_RETRY_SECONDS)
 
 
 class Progress(msgspec.Struct):
@@ -49,7 +54,7 @@ def write_progress(root: Path, progress: Progress) -> None:
 
 
 class Retrains:
-    """A fold is done when the loop asks for the next one, or when its `done()` is called."""
+    """A fold is done when the loop asks for the next, unless its `retry()` was called."""
 
     def __init__(self, store: Store, name: str, start: int | None, latest_only: bool) -> None:
         if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
@@ -60,7 +65,7 @@ class Retrains:
             raise InputError(f"folds are numbered from 1, so there is none to start at {start}")
         self._store, self._name, self._latest_only = store, name, latest_only
         self._path = progress_path(store.path, name)
-        self._delivered: int | None = None
+        self._delivered: Fold | None = None
         if not self._path.exists():
             first = max(self._cleared(), 1) if start is None else start
             write_progress(store.path, Progress(name, first - 1))
@@ -77,10 +82,10 @@ class Retrains:
 
     async def __anext__(self) -> Fold:
         # `anext(retrains)` holds no lock, which would outlive the caller's interest in it.
-        if self._delivered is not None:
-            self._mark_done(self._delivered)
+        if self._delivered is not None and not self._delivered.is_to_retry:
+            self._delivered.done()
         fold = await anext(aiter(self))
-        self._delivered = fold.number
+        self._delivered = fold
         return fold
 
     def polls(self) -> Generator[Fold | None, None, None]:
@@ -89,10 +94,17 @@ class Retrains:
         if lock is None:
             raise InputError(f"the consumer {self._name!r} is already running. Use another name")
         with lock:
+            failures, not_before = 0, 0.0
             while True:
-                number = self._due()
-                yield None if number is None else self._fold(number)
-                if number is not None:
+                number = self._due() if time.monotonic() >= not_before else None
+                if number is None:
+                    yield None
+                    continue
+                yield (fold := self._fold(number))
+                if fold.is_to_retry:
+                    failures, not_before = failures + 1, time.monotonic() + retry_seconds(failures)
+                else:
+                    failures = 0
                     self._mark_done(number)
 
     def _cleared(self) -> int:
