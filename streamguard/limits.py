@@ -10,6 +10,7 @@ MAX_BOOK_LEVELS = 100_000  # on each side of a book; the furthest are dropped pa
 MAX_STORED_LEVELS = 100
 MAX_WAITING_DELTAS = 10_000  # for each book: the latest of those that come ahead of a snapshot
 MAX_LINE_BYTES = 1 << 20
+MAX_ZIP_MEMBERS = 1_000  # Each is opened by reading the list of them all.
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_MESSAGE_TICKS = 500_000
 # Products and ratios of such numbers stay finite, so that no tick can poison a running sum.

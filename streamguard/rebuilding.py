@@ -26,6 +26,7 @@ from streamguard.overlap import History
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
 from streamguard.sources.merging import end_to_end, read_ahead, sorted_on_disk
+from streamguard.sources.survey import combined
 from streamguard.spec import Spec
 from streamguard.store.head import Segment, read_head
 from streamguard.store.history import as_received
@@ -154,6 +155,7 @@ def _first_copy(
                     guard.require_room(ticks)
                     guard.append(ticks)
                 progress(min(guard.ledger.ticks / max(old.commit.ticks + history.from_files, 1), 1))
+        result.found = combined(file.survey for file in files)
         result.overlapped = history.dropped
         guard.writer.stage_records("files", [file.record() for file in files])
         _copy_records(guard, old, 0)

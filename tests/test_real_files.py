@@ -73,3 +73,11 @@ def test_raw_lean_files_give_the_labels_of_the_plain_ones(tmp_path):
         sg.ingest(tmp_path / name, need_data() / files, spec)
         labels.append(query(tmp_path / name, "FROM samples ORDER BY t0"))
     assert labels[0] == labels[1] and len(labels[0]) > 23_000
+
+
+def test_trades_that_a_vendor_gives_in_two_shapes_count_once(path, tmp_path):
+    both = sorted(need_data("databento").glob("futures_*"))
+    sg.ingest(path, both)
+    sg.ingest(tmp_path / "trades", both[1])
+    trades = "SELECT symbol, time, price, size FROM trades ORDER BY ALL"
+    assert query(path, trades) == query(tmp_path / "trades", trades) != []

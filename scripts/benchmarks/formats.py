@@ -263,6 +263,13 @@ def measure(name, folder, store):
         rounds.append([seconds(work) for work in works])
     bare, read, ingested = np.min(rounds, axis=0)
     detail = f"{ingested:.2f} s; reading alone {read:.2f} s ({read / bare:.2f}x); bare parse {bare:.2f} s"
+    # The limit for any tool that keeps its ticks in compressed Parquet.
+    stored = [pq.read_table(path) for path in store.glob("ticks/*")]
+    write = min(
+        seconds(lambda: [pq.write_table(t, store / "copy", compression="zstd") for t in stored])
+        for _ in range(2)
+    )
+    detail += f"; {ingested / (bare + write):.2f}x parse + Parquet write"
     if name.startswith("csv"):
         report(f"ingest {name}", bare / ingested, "of the rate", at_least=0.7, detail=detail)
     else:

@@ -8,8 +8,10 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from streamguard.columns import to_arrow, with_columns
 from streamguard.errors import InputError, RowError
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.finding import expand
@@ -31,6 +33,7 @@ class TickFile:
     fingerprint: Fingerprint
     check: Callable[[pa.Table], None] = lambda ticks: None  # may raise RowError
     bytes_read: int = 0
+    rival: int = 0  # Among several files of a vendor, its number from 1. See `without_echoes`.
     survey: Survey = field(default_factory=Survey)  # of the latest pass
 
     @property
@@ -59,6 +62,10 @@ class TickFile:
                 if len(batch.table):
                     ticks = self._converted(batch, reader)
                     survey.add(ticks, reader, self.format.clock, self.format.unit)
+                    if self.rival and "price" in ticks.column_names:
+                        ticks = with_columns(
+                            ticks, rival=to_arrow(np.full(len(ticks), self.rival, np.int32))
+                        )
                     yield ticks
             if survey.ticks == 0 and not self.format.may_be_empty:
                 raise InputError("the file has no ticks")
@@ -103,6 +110,9 @@ def find_files(
         fingerprint = Fingerprint(hashes, list(filter(None, labels)))
         size = max(raw.path.stat().st_size, 1)
         files.append(TickFile(replace(raw), form, own_reader, naming, size, fingerprint))
+    vendors = [file for file in files if file.format.is_vendors]
+    for number, file in enumerate(vendors if len(vendors) > 1 else [], 1):
+        file.rival = number
     return files
 
 

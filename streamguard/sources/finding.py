@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from streamguard.codes import HEAD
 from streamguard.errors import InputError
+from streamguard.limits import MAX_ZIP_MEMBERS
 from streamguard.sources.raw import RawFile, blaming
 
-MAX_ZIP_MEMBERS = 1_000  # Each is opened by reading the list of them all.
 # What comes with ticks and holds none. Any other file must be readable, so none is missed.
 _SIDE_FILE = re.compile(
     r"^\.|^_(success|metadata|common_metadata|_macosx|_pycache__)$|readme|^licen[sc]e"

@@ -11,8 +11,9 @@ from typing import Protocol, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import concat
-from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times
+from streamguard import codes
+from streamguard.columns import concat, from_text, to_arrow
+from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times, values
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
 _FEWEST_ROWS = 1 << 11
@@ -37,7 +38,7 @@ def merged(sources: Sequence[Source]) -> Batches:
     A lone source is passed on unchecked, since it need be in order only within each symbol.
     """
     if len(sources) == 1:
-        return read_ahead(sources[0].batches(BATCH_ROWS))
+        return read_ahead(map(without_echoes, sources[0].batches(BATCH_ROWS)))
     return read_ahead(_merge(sources, _MOST_OPEN_FILES))
 
 
@@ -72,6 +73,27 @@ def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
             held, rows = [], 0
     if held:
         yield concat(held).combine_chunks()
+
+
+def without_echoes(ticks: pa.Table) -> pa.Table:
+    """Where vendors' files both have trades of one symbol at one instant, keep the first file's.
+
+    Vendors sell the same trades in several shapes, as in Databento's mbp-1 and trades.
+    """
+    if "rival" not in ticks.column_names:
+        return ticks
+    rivals, ticks = values(ticks, "rival"), ticks.drop_columns("rival")
+    rows = np.flatnonzero((rivals > 0) & (values(ticks, "kind") == codes.TRADE))
+    times, rivals = values(ticks, "recv_time")[rows], rivals[rows]
+    if not ((times[1:] == times[:-1]) & (rivals[1:] != rivals[:-1])).any():
+        return ticks
+    symbols = from_text(ticks["symbol"])[0][rows]
+    order = np.lexsort((rivals, symbols, times))
+    times, symbols, rivals = times[order], symbols[order], rivals[order]
+    starts = np.append(True, (times[1:] != times[:-1]) | (symbols[1:] != symbols[:-1]))
+    kept = np.ones(len(ticks), bool)
+    kept[rows[order]] = rivals == rivals[starts][np.cumsum(starts) - 1]
+    return ticks.filter(to_arrow(kept))
 
 
 def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:
@@ -167,4 +189,4 @@ def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
                 heapq.heappush(waiting, (cursors[number].reached, number))
         safe_before = waiting[0][0] if waiting else None
         if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
-            yield in_time_order(concat(parts).combine_chunks())
+            yield without_echoes(in_time_order(concat(parts).combine_chunks()))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamguard.columns import TIME, Array, present, to_arrow, to_numpy
 from streamguard.engine.compiling import kernel
-from streamguard.errors import InputError
+from streamguard.errors import InputError, missing_extra
 from streamguard.limits import LARGEST_NUMBER, SMALLEST_PRICE
 from streamguard.times import EARLIEST, LATEST, LONGEST, Duration, format_duration, format_time
 from streamguard.validation.rules import whole_number
@@ -242,8 +242,4 @@ def optional_module(name: str) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"this needs {error.name}, which comes with the extra 'ml'. In a checkout, run "
-            "`pip install '.[ml]'`; or `pip install 'streamguard-ticks[ml] @ git+URL'` with the "
-            "repository's URL"
-        ) from None
+        raise missing_extra(f"this uses {error.name}, and so", "ml") from None
