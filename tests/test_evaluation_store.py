@@ -145,6 +145,8 @@ def test_an_edge_in_a_store_is_deployed_and_its_trials_are_logged_beside_a_write
     assert sg.evaluate(table, Ridge(), **options).verdict == "fix"
     proven = sg.evaluate(table, Ridge(), store=path, **options)
     assert (proven.verdict, proven.findings.selection.trials) == ("deploy", 3)
+    sg.rebuild(path, path.with_name("new"))
+    assert sg.evaluate(path.with_name("new"), Ridge(), **QUICK).findings.selection.trials == 3
 
 
 def test_a_stores_rows_without_the_flat_ones_are_refused(store):
@@ -191,6 +193,9 @@ def test_a_pickled_model_is_read_only_when_an_estimator_is_given(store, tmp_path
     assert own.auc is not None and not own.final
     (tmp_path / own.model / "model.pickle").write_bytes(b"not a pickle")
     assert [score.fold for score in sg.retrain(store.fold(1), tmp_path)] == [1]
+    assert (tmp_path / "latest").resolve().name == own.model  # An older fold does not move it.
+    with pytest.raises(sg.InputError, match="cannot read the model"):
+        sg.retrain(store.fold(1), tmp_path, Ridge())
 
 
 def test_the_manuals_examples_run(store, tmp_path, monkeypatch):

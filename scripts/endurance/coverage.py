@@ -1,7 +1,8 @@
 """Checks the verdict against a known truth: `coverage [SEEDS] [FIRST_SEED]`.
 
-Each seed is a desk of correlated names with no edge, and one whose best possible edge just equals
-the cost. The features count as proven, so only the statistics stand between a model and "deploy".
+First come three full desks with the default model and a real audit. Then each seed is a smaller
+desk of correlated names, whose features count as proven, so that only the statistics stand between
+a model and "deploy".
 """
 
 import sys
@@ -11,13 +12,36 @@ import numpy as np
 from benchmarks import measure
 from lightgbm import LGBMRegressor
 from scipy.special import ndtr
+from sklearn.linear_model import Ridge
 
 import streamguard as sg
 from streamguard.evaluation.desk import HORIZON_MINUTES, MINUTE_VOLATILITY, simulate_desk
 from streamguard.proof.audit_reports import PipelineAudit
 
 COST_BPS, NAMES, DAYS, CORRELATION = 2.4, 10, 20, 0.5
-MODEL = LGBMRegressor(n_estimators=15, learning_rate=0.2, num_leaves=8, max_bin=31, verbose=-1)
+TREES = LGBMRegressor(n_estimators=15, learning_rate=0.2, num_leaves=8, max_bin=31, verbose=-1)
+# Trees capture only part of a small edge. This captures all of it, and so sits right at the cost.
+TOLD = {"estimator": Ridge(fit_intercept=False), "features": ["imbalance"], "min_trade_share": 1}
+CASES = {
+    "no edge": (0.0, {"estimator": TREES}),
+    "edge = cost, trees": (COST_BPS, {"estimator": TREES}),
+    "edge = cost, linear": (COST_BPS, TOLD),
+}
+
+
+def full_desk(name, expected, **truth):
+    desk = simulate_desk(**truth)
+    result = sg.evaluate(desk.table, audit=sg.audit(desk.pipeline, desk.ticks, runs=24))
+    found = result.findings
+    print(
+        f"{name}: {result.verdict}. {result.reasons[0]}\n  AUC shuffled "
+        f"{found.schemes['shuffled'].auc.value:.3f}, walk-forward "
+        f"{found.schemes['walk_forward'].auc.text('.3f')}; net edge {found.edge.net_bps.text('+.2f')}; "
+        f"{found.sample.rows:,} rows worth {found.sample.effective_sample_size:,.0f}",
+        flush=True,
+    )
+    if result.verdict != expected:
+        measure.missed.append(name)
 
 
 def true_auc(score, chance_of_rising):
@@ -27,7 +51,7 @@ def true_auc(score, chance_of_rising):
     return (up * (down.cumsum() - down / 2)).sum() / (up.sum() * down.sum())
 
 
-def trial(seed, edge_bps):
+def trial(seed, edge_bps, options):
     desk = simulate_desk(
         seed,
         names=NAMES,
@@ -38,7 +62,7 @@ def trial(seed, edge_bps):
     )
     table = desk.table
     vouched = PipelineAudit({}, table.column_names, {}, {}, 0, [], table)
-    result = sg.evaluate(table, MODEL, audit=vouched, cpcv=None, n_jobs=1, seed=seed)
+    result = sg.evaluate(table, audit=vouched, cpcv=None, n_jobs=1, seed=seed, **options)
     predicted = result.predictions
     expected_bps = edge_bps * np.sign(table["imbalance"].to_numpy()[-len(predicted) :])
     side = predicted["side"].to_numpy()
@@ -48,24 +72,28 @@ def trial(seed, edge_bps):
     found = result.findings
 
     def covers(estimate, truth):
-        return estimate.low is not None and estimate.low <= truth <= estimate.high
+        return int(estimate.low is not None and estimate.low <= truth <= estimate.high)
 
     return {
         "AUC": covers(found.schemes["walk_forward"].auc, auc),
         "net edge": covers(found.edge.net_bps, net),
-        result.verdict: True,
+        result.verdict: 1,
+        "true net": net,
     }
 
 
 def main(seeds=100, first=0):
-    for name, edge_bps in (("no edge", 0.0), ("edge = cost", COST_BPS)):
+    full_desk("no signal", "shelve")
+    full_desk("a VWAP that leaks a minute", "fix", leak_minutes=1)
+    full_desk("an edge of 6 bps", "deploy", edge_bps=6)
+    for name, (edge_bps, options) in CASES.items():
         counts = Counter()
         for seed in range(first, first + seeds):
-            counts.update(key for key, held in trial(seed, edge_bps).items() if held)
+            counts.update(trial(seed, edge_bps, options))
         for interval in ("AUC", "net edge"):
             title = f"{name}: {interval} intervals that cover the truth"
             measure.report(title, counts[interval], f"of {seeds}", at_least=0.9 * seeds)
-        others = f"fix {counts['fix']}, shelve {counts['shelve']}"
+        others = f"fix {counts['fix']}, shelve {counts['shelve']}; true net edge {counts['true net'] / seeds:+.2f} bps"
         title = f"{name}: deploy"
         measure.report(title, counts["deploy"], f"of {seeds}", at_most=0.05 * seeds, detail=others)
     return bool(measure.missed)

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from streamguard.errors import InputError
 from streamguard.evaluation import require_ml_extra
 from streamguard.evaluation.dataset import BPS, FEWEST_ROWS
 from streamguard.evaluation.scores import auc
+from streamguard.store.certificate import Certificate
 from streamguard.store.files import draft_of, replace_durably
 from streamguard.store.folds import Fold
 from streamguard.store.reader import Store
@@ -48,7 +51,7 @@ def retrain(
 ) -> list[Score]:
     """Fit and save this fold's model, then score the saved ones whose test labels have grown.
 
-    A fold that is too small or has one class gets no model, and `latest` stays where it was.
+    A fold that is too small or has one class gets no model, and `latest` never moves back in time.
     The default model is saved as text. Any other is pickled, and only a call that is given an
     estimator reads pickles back.
     """
@@ -68,9 +71,11 @@ def retrain(
         (home / (_PICKLE if estimator is None else _TEXT)).unlink(missing_ok=True)
         _write_json(home / _CERTIFICATE, train.certificate)
         _write_json(home / _SCORE, Score(fold.number, home.name, len(train)))
-        link = draft_of(root / LATEST)
-        link.symlink_to(home.name)
-        link.replace(root / LATEST)
+        latest = root / LATEST
+        if not latest.exists() or parse_time(_claims(latest).cutoff) <= parse_time(fold.cutoff):
+            link = draft_of(latest)
+            link.symlink_to(home.name)
+            link.replace(latest)
     return score_models(fold.store, root, trust_pickles=estimator is not None)
 
 
@@ -101,16 +106,16 @@ def score_models(store: Store, root: Path, trust_pickles: bool = False) -> list[
     updated = []
     for path in sorted(root.glob(f"fold-*/{_SCORE}")):
         home = path.parent
-        try:
+        with _reading(home):
             score = msgspec.json.decode(path.read_bytes(), type=Score)
-            if score.final:
-                continue
-            store_id = msgspec.json.decode((home / _CERTIFICATE).read_bytes())["store_id"]
-        except (msgspec.DecodeError, KeyError, TypeError):
-            raise InputError(f"{home} is damaged. Remove it, or retrain on its fold") from None
-        if store_id != commit.store_id or (model := _load(home, trust_pickles)) is None:
+        if score.final or score.fold > commit.folds:
             continue
-        fold = store.fold(score.fold)
+        fold, claims = store.fold(score.fold), _claims(home)
+        # After a rebuild, the same number may be another fold, on whose test rows it trained.
+        own = (commit.store_id, commit.spec_sha256, parse_time(fold.cutoff))
+        is_own = (claims.store_id, claims.spec_sha256, parse_time(claims.cutoff)) == own
+        if not is_own or (model := _load(home, trust_pickles)) is None:
+            continue
         test = fold.test
         values = model.score(test.X)
         score.test_rows, score.effective_sample_size = len(test), test.effective_sample_size
@@ -124,7 +129,21 @@ def score_models(store: Store, root: Path, trust_pickles: bool = False) -> list[
     return updated
 
 
+@contextmanager
+def _reading(home: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A damaged pickle may raise anything.
+        raise InputError(f"cannot read the model in {home}: {error}. Move it away") from None
+
+
+def _claims(home: Path) -> Certificate:
+    with _reading(home):
+        return msgspec.json.decode((home / _CERTIFICATE).read_bytes(), type=Certificate)
+
+
 def _load(home: Path, trust_pickles: bool) -> models.Model | None:
-    if (home / _TEXT).exists():
-        return models.Model(optional_module("lightgbm").Booster(model_file=home / _TEXT))
-    return pickle.loads((home / _PICKLE).read_bytes()) if trust_pickles else None
+    with _reading(home):
+        if (home / _TEXT).exists():
+            return models.Model(optional_module("lightgbm").Booster(model_file=home / _TEXT))
+        return pickle.loads((home / _PICKLE).read_bytes()) if trust_pickles else None
