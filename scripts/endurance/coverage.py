@@ -12,20 +12,30 @@ import numpy as np
 from benchmarks import measure
 from lightgbm import LGBMRegressor
 from scipy.special import ndtr
-from sklearn.linear_model import Ridge
+from sklearn.base import BaseEstimator, RegressorMixin
 
 import streamguard as sg
 from streamguard.evaluation.desk import HORIZON_MINUTES, MINUTE_VOLATILITY, simulate_desk
 from streamguard.proof.audit_reports import PipelineAudit
 
+
+class Oracle(RegressorMixin, BaseEstimator):
+    """Trees capture only part of a small edge. This knows the signal, so it sits right at the cost."""
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return np.sign(X[:, 0])
+
+
 COST_BPS, NAMES, DAYS, CORRELATION = 2.4, 10, 20, 0.5
 TREES = LGBMRegressor(n_estimators=15, learning_rate=0.2, num_leaves=8, max_bin=31, verbose=-1)
-# Trees capture only part of a small edge. This captures all of it, and so sits right at the cost.
-TOLD = {"estimator": Ridge(fit_intercept=False), "features": ["imbalance"], "min_trade_share": 1}
+TOLD = {"estimator": Oracle(), "features": ["imbalance"], "min_trade_share": 1}
 CASES = {
     "no edge": (0.0, {"estimator": TREES}),
     "edge = cost, trees": (COST_BPS, {"estimator": TREES}),
-    "edge = cost, linear": (COST_BPS, TOLD),
+    "edge = cost, oracle": (COST_BPS, TOLD),
 }
 
 
