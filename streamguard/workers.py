@@ -4,6 +4,8 @@ A task may be run twice, if its worker dies, so it must leave nothing but its re
 """
 
 import os
+import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -31,11 +33,22 @@ class Workers:
         if self.client is None:
             with ThreadPoolExecutor(self.count, "streamguard-task") as pool:
                 return list(pool.map(_call, tasks))
+        return list(self.results(tasks))
+
+    def results(self, tasks: Sequence[Callable[..., Item]], *shared: Any) -> Iterator[Item]:
+        """Run tasks on the cluster. Each is given `shared`, which is sent only once."""
+        import cloudpickle
         from distributed import KilledWorker
 
-        futures = [self.client.submit(_call, task, pure=False) for task in tasks]
+        # As the result of a task, and not scattered, so that it outlives the worker that has it.
+        with warnings.catch_warnings(action="ignore"):  # Dask warns that it is large.
+            given = [
+                self.client.submit(pickle.loads, cloudpickle.dumps(each), pure=False)
+                for each in shared
+            ]
+        futures = [self.client.submit(_call, task, *given, pure=False) for task in tasks]
         try:
-            return [future.result() for future in futures]
+            yield from (future.result() for future in futures)
         except KilledWorker:
             raise InputError(
                 "a task has killed several workers; do they have memory enough?"
@@ -44,8 +57,8 @@ class Workers:
             self.client.cancel(futures)
 
 
-def _call(task: Callable[[], Item]) -> Item:
-    return task()
+def _call(task: Callable[..., Item], *shared: Any) -> Item:
+    return task(*shared)
 
 
 def _version() -> str:

@@ -142,3 +142,11 @@ def test_a_worker_killed_part_way_changes_nothing(cluster, tmp_path):
         "SELECT count(*), bit_xor(hash(symbol, seq, time, bid)) FROM quotes",
     ):
         assert sg.open(tmp_path / "alone").sql(text) == sg.open(tmp_path / "shared").sql(text)
+
+
+def test_evaluate(cluster):
+    table = sg.simulate_desk(names=3, days=4, edge_bps=10).table
+    alone, shared = (
+        sg.evaluate(table, cpcv=None, scheduler=s).to_dict() for s in (None, cluster.address)
+    )
+    assert alone == shared

@@ -1,6 +1,4 @@
 import json
-import pickle
-from concurrent.futures import Executor
 
 import numpy as np
 import polars as pl
@@ -202,19 +200,12 @@ def test_later_rows_cannot_change_an_earlier_trade():
     assert evaluate(table, TREES).predictions[:700].equals(before[:700])
 
 
-class ThroughPickle(Executor):
-    def map(self, function, *columns):
-        calls = [pickle.dumps((function, *arguments)) for arguments in zip(*columns, strict=True)]
-        return [call[0](*call[1:]) for call in map(pickle.loads, reversed(calls))][::-1]
-
-
 def test_where_the_fits_run_changes_nothing():
     table, shares = hourly(noise=np.random.default_rng(3).normal(size=1_200)), []
     model = LGBMRegressor(n_estimators=3, subsample=0.5, subsample_freq=1, verbose=-1)
     options = {"cpcv": (3, 2), "bagged": True, "adapt_to": "noise"}
     alone = evaluate(table, model, n_jobs=1, progress=shares.append, **options).to_dict()
     assert evaluate(table, model, **options).to_dict() == alone
-    assert evaluate(table, model, executor=ThroughPickle(), **options).to_dict() == alone
     assert len(alone["schemes"]) == 6 and shares == sorted(shares) and shares[-1] == 1
 
 
@@ -342,3 +333,43 @@ def test_the_report_in_a_browser(tmp_path):
             assert chart.locator("rect, polyline, circle").count() > 8
         assert page.pdf().startswith(b"%PDF")
     assert (requests, complaints) == ([report.as_uri()], [])
+
+
+def wrong_table(mistake):
+    table = hourly()
+    walk = np.cumsum(np.random.default_rng(1).normal(0, 1e-4, 1_300))
+    returns = {
+        "the past": table["x"] * 1e-3,
+        "per cent": table["ret"] * 100,
+        "short t1": walk[100:] - walk[:-100] + table["x"] * 2e-4,
+    }
+    return table | {"ret": returns[mistake]}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ("the past", "too good for a market"),
+        ("per cent", "imply that prices move"),
+        ("short t1", "last longer than t1"),
+    ],
+)
+def test_returns_that_cannot_be_right_get_fix(mistake, reason):
+    result = evaluate(wrong_table(mistake))
+    assert result.verdict == "fix" and any(reason in text for text in result.reasons)
+
+
+def test_riding_a_drift_is_no_skill():
+    table = hourly(edge_bps=0)
+    result = evaluate(table | {"ret": table["ret"] + 4e-4})
+    assert result.findings.edge.net_bps.low > 0 and result.verdict == "shelve"
+    assert any("same sides would earn at any time" in text for text in result.reasons)
+
+
+def test_a_saved_index_is_no_feature_and_absent_spreads_are_not_made_up():
+    saved = hourly(**{"__index_level_0__": np.arange(1_200), "": np.arange(1_200)})
+    assert [feature.name for feature in evaluate(saved).findings.features] == ["x"]
+    with pytest.raises(sg.InputError, match="missing or negative in 98%"):
+        evaluate(
+            hourly(entry_spread_bps=np.where(np.arange(1_200) % 50, np.nan, 0.1)), cost_bps=None
+        )

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from streamguard.cli.audit import _pipeline as load_named
-from streamguard.cli.options import Json
+from streamguard.cli.options import Json, Scheduler
 from streamguard.cli.output import note, print_json, progress_bar
 from streamguard.errors import InputError
 from streamguard.evaluation import report_path, require_ml_extra
@@ -64,6 +64,7 @@ def evaluate(
         str | None, _in(_SCHEMES, "Add CPCV that adapts to this.", metavar="FEATURE")
     ] = None,
     jobs: Annotated[int, _in(_SCHEMES, "Fits at once; -1 is one for each core.")] = -1,
+    scheduler: Scheduler = None,
     returns: Annotated[str, _in(_TABLE, "The column of returns, as fractions.")] = "ret",
     embargo: Annotated[str | None, _in(_TABLE, "The default is the longest label.")] = None,
     horizon: Annotated[str | None, _in(_TABLE, "Of labels that can end early.")] = None,
@@ -117,6 +118,7 @@ def evaluate(
                 trial_log=trial_log,
                 seed=seed,
                 n_jobs=jobs,
+                scheduler=scheduler,
                 progress=progress,
             )
     if output is not None:

@@ -9,6 +9,8 @@ from streamguard.errors import InputError
 from streamguard.evaluation.dataset import Dataset
 from streamguard.validation.inputs import rows_by_symbol
 
+_MOST_UNQUOTED = 0.05
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -24,6 +26,14 @@ def round_trip_costs(data: Dataset, cost_bps: float | None, fee_bps: float) -> C
     if cost_bps is not None:
         flat = np.full(len(data), cost_bps + 2 * fee_bps)
         return Costs(flat, flat, f"a stated {cost_bps:g} bps a round trip{fees}")
+    if data.quotes is not None:
+        spreads = np.stack([data.quotes.entry_spread_bps, data.quotes.exit_spread_bps])
+        share = float((~(spreads >= 0)).any(axis=0).mean())
+        if share > _MOST_UNQUOTED and not np.isnan(spreads).all():
+            raise InputError(
+                f"the quoted spread is missing or negative in {share:.0%} of the rows, and at most "
+                f"{_MOST_UNQUOTED:.0%} are filled in. Repair it, or state cost_bps (--cost-bps)"
+            )
     if data.quotes is None or not (data.quotes.entry_spread_bps > 0).any():
         raise InputError(
             "this data has no quoted spread, and trading is never free. State the cost of a round "

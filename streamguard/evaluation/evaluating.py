@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +50,7 @@ def evaluate(
     trial_log: str | os.PathLike[str] | None = None,
     seed: int = 0,
     n_jobs: int = -1,
-    executor: Executor | None = None,
+    scheduler: str | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Evaluation:
     """Deploy, fix or shelve a model, on a store or on a table with `t0`, `t1`, `ret` and features.
@@ -114,7 +113,7 @@ def evaluate(
     job = Job(data, model, costs.expected, target == "return", min_trade_share, seed)
     fits = [fit for scheme in planned.values() for fit in scheme.fits]
     predictions = []
-    for prediction in run_tasks(run_fit, job, fits, n_jobs, executor):
+    for prediction in run_tasks(run_fit, job, fits, n_jobs, scheduler):
         predictions.append(prediction)
         if progress is not None:
             progress(len(predictions) / len(fits))

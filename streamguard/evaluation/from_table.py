@@ -1,5 +1,6 @@
 """A user's own table of labels, returns and features."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from streamguard.times import UNITS
 from streamguard.validation import inputs
 
 _SPREADS = ("entry_spread_bps", "exit_spread_bps")
+_SAVED_INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+")  # as pandas writes it
 _NOT_FEATURES = {*SAMPLE_COLUMNS, "weight", *_SPREADS, "quoted_size"}
 
 
@@ -101,7 +103,9 @@ def read_table(
 ) -> Dataset:
     """`table` comes from `usable_rows`."""
     others = [column for column in table.column_names if column not in {*_NOT_FEATURES, returns}]
-    names = chosen_features(features, others)
+    names = chosen_features(
+        features, [column for column in others if not _SAVED_INDEX.fullmatch(column)]
+    )
     times, t1 = inputs.read_intervals(table["t0"], table["t1"])
     t0, ret = times.values, numbers(table, returns)
     if ret.min() < -1 or ret.max() > 100:
@@ -110,6 +114,8 @@ def read_table(
             f"{returns!r} holds {worst:g}. Returns must be fractions, so that 0.0001 is one basis "
             "point; in per cent or basis points they would dwarf any cost"
         )
+    if (t1 == t0).all():
+        raise InputError("t1 equals t0 in every row. It must be the time at which the return ends")
     ends = t1 if horizon is None else np.maximum(t1, t0 + times.length(horizon, "horizon"))
     length = int((ends - t0).max()) if embargo is None else times.length(embargo, "embargo")
     has_symbols = "symbol" in table.column_names

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 from streamguard.columns import Array
 from streamguard.errors import InputError
 from streamguard.evaluation import selection
-from streamguard.evaluation.dataset import Dataset
+from streamguard.evaluation.dataset import BPS, Dataset
 from streamguard.evaluation.results import (
     Capacity,
     Daily,
@@ -72,12 +72,14 @@ def edge(
     if count == 0:
         return None
     gross, caught = blocks.mean(trades.rows - first_row, trades.gross), ~data.labelled[trades.rows]
+    drift = data.ret[first_row:].mean() * BPS
     return Edge(
         round_trips=count,
         round_trips_per_day=count / days,
         gross_bps=gross,
         cost_bps=float(trades.cost.mean()),
         net_bps=blocks.mean(trades.rows - first_row, net),
+        beyond_drift_bps=blocks.mean(trades.rows - first_row, trades.gross - trades.side * drift),
         break_even_cost_bps=max(gross.value, 0.0),
         later_half_net_bps=float(net[count // 2 :].mean()),
         caught_by_gaps=int(caught.sum()),

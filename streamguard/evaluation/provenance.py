@@ -20,6 +20,7 @@ from streamguard.store.reader import Store
 from streamguard.validation.inputs import read_times
 
 _MOST_FLAT = 0.05  # A table may lack fewer by chance.
+CHOSEN_ROWS = "which rows exist depends on the future"
 FROM_STORE = Proof("store", "computed by the store")
 
 
@@ -48,7 +49,7 @@ def prove(
             if name in audit.untested:
                 proofs[name] = Proof("unproven", "the audit could not test it")
         if ROWS in audit.leaks:
-            chosen = Proof("leaks", f"which rows exist depends on the future: {audit.leaks[ROWS]}")
+            chosen = Proof("leaks", f"{CHOSEN_ROWS}: {audit.leaks[ROWS]}")
             proofs |= dict.fromkeys(set(features) & set(audit.output.column_names), chosen)
         proofs |= {n: Proof("leaks", str(audit.leaks[n])) for n in features if n in audit.leaks}
     return proofs

@@ -75,6 +75,7 @@ class Edge(Struct, frozen=True):
     gross_bps: Estimate
     cost_bps: float
     net_bps: Estimate
+    beyond_drift_bps: Estimate  # gross, less each side's share of the mean return of all test rows
     break_even_cost_bps: float
     later_half_net_bps: float
     caught_by_gaps: int

@@ -11,6 +11,7 @@ from streamguard.evaluation import measures, trials
 from streamguard.evaluation.costs import Costs
 from streamguard.evaluation.fits import Job, Prediction
 from streamguard.evaluation.outcome import Evaluation, Exhibits
+from streamguard.evaluation.plausibility import table_checks
 from streamguard.evaluation.results import Edge, Estimate, Findings, Proof, SchemeScore, Selection
 from streamguard.evaluation.schemes import TITLES, Scheme
 from streamguard.evaluation.scores import auc, resampled_auc
@@ -93,7 +94,8 @@ class Study:
             score=self._paths("walk_forward", "score")[0],
             trades=self.forward,
         )
-        return Evaluation(findings, decide(findings, margin, min_days), exhibits)
+        plausible = [] if data.spec_sha256 else list(table_checks(data, scores["walk_forward"].auc))
+        return Evaluation(findings, decide(findings, margin, min_days, plausible), exhibits)
 
     def _score(self, name: str, edge: Edge | None) -> SchemeScore:
         scheme, paths = self.schemes[name], self._paths(name, "score")

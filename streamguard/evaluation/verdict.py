@@ -1,8 +1,9 @@
 """The rules that turn findings into deploy, fix or shelve. They read walk-forward figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from streamguard.evaluation.dataset import listed
+from streamguard.evaluation.provenance import CHOSEN_ROWS
 from streamguard.evaluation.results import Check, Decision, Edge, Findings, Verdict
 from streamguard.evaluation.uncertainty import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 
@@ -14,20 +15,24 @@ MOST_OVER_QUOTE = 0.1
 MOST_DROPPED = 0.01
 
 
-def decide(found: Findings, margin: float, min_days: int) -> Decision:
+def decide(
+    found: Findings, margin: float, min_days: int, plausible: Sequence[Check] = ()
+) -> Decision:
     edge, auc = found.edge, found.schemes["walk_forward"].auc
     enough, proof, skill = _enough_data(found), _proof(found), _skill(found)
     money = list(_money(edge, margin))
-    checks = [enough, proof, skill, *money, *_robustness(found, min_days)]
+    checks = [*plausible, enough, proof, skill, *money, *_robustness(found, min_days)]
     failed = [check for check in checks if not check.passed]
     verdict: Verdict
     if any(feature.proof.status == "leaks" for feature in found.features):
         verdict, headline, grounds = "fix", "A feature reads the future.", [proof]
+    elif not all(check.passed for check in plausible):
+        verdict, headline, grounds = "fix", "The table's returns look wrong.", list(plausible)
     elif not enough.passed:
         verdict, headline, grounds = "fix", "There is too little data to judge.", [enough, proof]
     elif not skill.passed:
         verdict, headline = "shelve", "It shows no skill on data that it has not seen."
-        grounds = [skill, money[0]]
+        grounds = [skill, money[0], *(money[2:3] if money[0].passed else [])]
     elif not proof.passed:
         verdict, headline = "fix", "It looks promising, but so would a leak."
         grounds = failed
@@ -73,13 +78,16 @@ def _proof(found: Findings) -> Check:
         remedy = (
             f"Remove or repair {listed([f.name for f in leaks])}, then audit and evaluate again."
         )
+        if all(f.proof.detail.startswith(CHOSEN_ROWS) for f in leaks):
+            finding = f"{leaks[0].proof.detail.rstrip('.').capitalize()}."
+            remedy = "Choose rows only by what was known at t0, then audit and evaluate again."
         return Check(rule, False, f"{finding} Every score here is void.", remedy)
     unproven = [f for f in found.features if f.proof.status == "unproven"]
     by_cause: dict[str, list[str]] = {}
     for feature in unproven:
         by_cause.setdefault(feature.proof.detail, []).append(feature.name)
     parts = [f"Unproven: {listed(names)} ({cause})." for cause, names in by_cause.items()]
-    if unproven and (unproven[0].importance or 0) > 0:
+    if unproven and (unproven[0].importance or 0) >= 0.0005:
         parts.append(
             f"Check {unproven[0].name!r} first: the score leans on it most, by "
             f"{unproven[0].importance:.3f} of AUC."
@@ -96,9 +104,12 @@ def _proof(found: Findings) -> Check:
 def _skill(found: Findings) -> Check:
     auc = found.schemes["walk_forward"].auc
     # An edge in a few rare rows can pay without moving the AUC.
-    passed = auc.is_above(0.5) or (found.edge is not None and found.edge.net_bps.is_above(0))
+    edge = found.edge
+    pays = edge is not None and edge.net_bps.is_above(0) and edge.beyond_drift_bps.is_above(0)
+    passed = auc.is_above(0.5) or pays
     return Check(
-        "The interval of the AUC is above 0.5, or that of the net edge above 0",
+        "The interval of the AUC is above 0.5, or those of the net edge and "
+        "the edge beyond drift above 0",
         passed,
         f"The walk-forward AUC is {auc.text('.3f')}"
         f"{'' if auc.is_above(0.5) else ', which is not shown to beat a coin'}.",
@@ -133,6 +144,13 @@ def _money(edge: Edge | None, margin: float) -> Iterator[Check]:
         f"The gross edge is {gross:+.2f} bps against a cost of {edge.cost_bps:.2f}.",
         f"For a margin of {margin:.0%}: a gross edge of {(1 + margin) * edge.cost_bps:.2f} bps"
         f"{cheaper}.",
+    )
+    yield Check(
+        "The interval of the edge beyond the market's drift is above 0",
+        edge.beyond_drift_bps.is_above(0),
+        f"Beyond what the same sides would earn at any time, the edge is "
+        f"{edge.beyond_drift_bps.text('+.2f')} bps.",
+        "A model that picks its moments, and does more than hold the side that the market took.",
     )
     yield Check(
         "The later half of the trades makes money",

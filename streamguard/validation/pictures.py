@@ -78,7 +78,7 @@ def splits(roles_by_split: Iterable[Array], total: int) -> Picture:
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(shown)) + 1), bins]):
             colour = _ROLE_COLOURS[shown[start]]
             parts.append(box(_LEFT + start * step, y, (stop - start) * step, colour))
-        parts.append(text(_LEFT - 8, y, f"split {number}", "end"))
+        parts.append(text(_LEFT - 8, y, f"split {number}" if total > 1 else "split", "end"))
         for x, role in zip(columns, counted, strict=True):
             parts.append(text(x, y, f"{np.count_nonzero(roles == role):,}", "end"))
         y += _LINE
