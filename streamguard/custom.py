@@ -178,7 +178,7 @@ def _run_file(path: Path) -> ModuleType:
 def missing_code(name: str) -> str:
     return (
         f"the feature {name!r} is your own code, which a store never loads by itself. "
-        "Give the spec again (--spec), with the code as it was"
+        "Give the spec again (--spec, or spec= in Python), with the code as it was"
     )
 
 

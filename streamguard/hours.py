@@ -20,6 +20,8 @@ from streamguard.times import SECOND, UNITS
 _DAY = UNITS["d"]
 _FIRST_DAY, _YEARS_AHEAD = date(1990, 1, 1), 15
 _FAR = 1 << 62
+# A bar or an auction stamped with the close belongs to the session, and so does a sample on it.
+_MOMENT = UNITS["us"]
 
 
 class Calendar:
@@ -84,11 +86,18 @@ class Calendar:
         return np.stack([closes, self._column["closed_before"]], axis=1)
 
 
-def list_sessions(hours: Hours) -> pa.Table:
+def list_sessions(hours: Hours, with_closing_prints: bool = False) -> pa.Table:
     """The sessions that a new store keeps, so that no later calendar can change its samples."""
     last = date(datetime.now(UTC).year + _YEARS_AHEAD, 12, 31)
     zone, days = _exchange_days(hours.calendar, last) if hours.calendar else _own_days(hours, last)
     holidays = set(hours.holidays)
+    if hours.whole_days:
+        midnights = (
+            (day, [_instant(day + timedelta(n), time(), zone) for n in (0, 1)]) for day, _ in days
+        )
+        days = [(day, [(start + _MOMENT, end + _MOMENT)]) for day, (start, end) in midnights]
+    elif with_closing_prints:
+        days = [(day, [(start, end + _MOMENT) for start, end in spans]) for day, spans in days]
     rows = [
         (opens, closes, _instant(day, time(12), zone) - _DAY // 2 - number * _DAY)
         for number, (day, spans) in enumerate(d for d in days if d[0].isoformat() not in holidays)
@@ -102,6 +111,8 @@ def list_sessions(hours: Hours) -> pa.Table:
     next_trading_open = np.append(trading_open[1:], _FAR + _FAR // 2)
     closes = np.minimum(closes, next_trading_open + shift)  # A day of 25 hours loses its last.
     closed = next_trading_open - (closes - shift)
+    if with_closing_prints and not hours.whole_days:
+        closed += _MOMENT  # Or minute bars would be more than a minute apart overnight.
     columns = {
         "opens": opens,
         "closes": closes,

@@ -158,6 +158,7 @@ class Hours(_Table, frozen=True):
     close: str | None = None
     days: tuple[str, ...] | None = None
     holidays: tuple[str, ...] = ()
+    whole_days: bool = False  # for daily bars, which end at midnight
 
     def __post_init__(self) -> None:
         own = (self.timezone, self.open, self.close)
@@ -338,6 +339,15 @@ class Spec(_Table, frozen=True):
         """Every setting, defaults included, so that a later default cannot change a store."""
         tables: dict[str, Any] = spelled_out(self)
         return tables
+
+    def difference(self, other: "Spec") -> str:
+        """What this spec has that the other does not, to follow "was made with"."""
+        for name, feature in self.features.items():
+            if feature.code_sha256 and feature != other.features.get(name, feature):
+                return f"other code for the feature {name!r}"
+        ours, theirs = self.to_dict(), other.to_dict()
+        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        return f"another spec (they differ in {', '.join(keys) or 'the order of features'})"
 
     @property
     def sha256(self) -> str:

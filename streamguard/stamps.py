@@ -11,7 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamguard.columns import TIME, Array, from_text, present, to_arrow, to_numpy, to_text, whole
+from streamguard.columns import (
+    TIME,
+    Array,
+    from_text,
+    present,
+    to_arrow,
+    to_mask,
+    to_numpy,
+    to_text,
+    whole,
+)
 from streamguard.errors import InputError, RowError, suggestion
 from streamguard.times import EARLIEST, LATEST, SECOND, UNITS
 
@@ -21,6 +31,7 @@ DATE_ORDERS = ("dmy", "mdy")
 # An epoch number shows its unit by its size, if it stands for a year from 1973 to 2200.
 _EARLIEST_INFERRED = 10**8 * SECOND
 
+_TIME_OF_DAY = r":|\d{9}|\d{8}\D\d{4}"  # a clock, an epoch number, or both as bare digits
 _SPELLED_TIME = (
     r"(?i)^(?P<date>.+?)(?:[T ,_]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
@@ -286,7 +297,7 @@ def has_time_of_day(times: pa.Array) -> bool:
     if pa.types.is_timestamp(times.type) and len(times) > 1:
         local = pc.local_timestamp(times).cast(LOCAL_TIME, safe=False)
         return bool((to_numpy(local) % UNITS["d"]).any())
-    return re.search(r":|\d{9}|\d{8}\D\d{4}", _first(times)) is not None
+    return re.search(_TIME_OF_DAY, _first(times)) is not None
 
 
 def joined(dates: pa.Array, times: pa.Array) -> pa.Array:
@@ -356,3 +367,15 @@ def first_failing_row(column: pa.Array, attempt: Callable[[pa.Array], object]) -
         except pa.ArrowException:
             stop = middle
     return start
+
+
+def require_time_of_day(column: pa.Array) -> None:
+    """For when something became known. Read as midnight, a date would make that too early."""
+    bare = present(column) & pa.types.is_date(column.type)
+    if not (pa.types.is_temporal(column.type) or pa.types.is_integer(column.type)):
+        text = convert(column, pa.string(), "a time")
+        bare = to_mask(pc.invert(pc.match_substring_regex(text, _TIME_OF_DAY)))
+    if bare.any():
+        raise RowError(
+            int(bare.argmax()), "it is a date alone. Give the time of day at which it became known"
+        )

@@ -35,7 +35,14 @@ from streamguard.headers import (
     is_receive_time,
 )
 from streamguard.limits import MAX_NAME_LENGTH
-from streamguard.stamps import StampReader, convert, has_date, has_time_of_day, joined
+from streamguard.stamps import (
+    StampReader,
+    convert,
+    has_date,
+    has_time_of_day,
+    joined,
+    require_time_of_day,
+)
 from streamguard.times import UNITS, Duration, format_duration
 
 BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
@@ -228,6 +235,8 @@ class TickReader:
         }
         for name, like, role in roles:
             try:
+                if name == "known_at":
+                    require_time_of_day(whole(table.column(found[name])))
                 if name in found:
                     rows[role] = self._convert(like, whole(table.column(found[name])))
             except RowError as error:

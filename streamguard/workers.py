@@ -16,7 +16,7 @@ from streamguard.errors import InputError, missing_extra
 
 Item = TypeVar("Item")
 _CONNECT_SECONDS = 10
-_WORKER_SECONDS = 60
+_WORKER_SECONDS = 15
 
 
 class Workers:

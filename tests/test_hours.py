@@ -181,3 +181,38 @@ def test_wrong_hours_make_no_store(path, hours, message):
     with pytest.raises(sg.InputError, match=message):
         make_store(path, [], {"hours": hours})
     assert not path.exists()
+
+
+def bars(path, tmp_path, stamps, length, **tables):
+    file = tmp_path / "bars.csv"
+    file.write_text(
+        "time,close\n" + "".join(f"{stamp},{100 + n}\n" for n, stamp in enumerate(stamps))
+    )
+    reader = sg.TickReader("X", timezone="America/New_York", bar_stamp="start", bar_length=length)
+    sg.ingest(
+        path,
+        file,
+        sg.Spec.from_dict({"price": "trade", "sampling": {"ticks": 1}} | tables),
+        reader=reader,
+    )
+    assert (
+        sg.verify(path, replay=True).faults == []
+        and sg.open(path).status()["symbols"]["X"]["ignored"] == {}
+    )
+    return [row["ret"] for row in samples(path)]
+
+
+def test_daily_bars_count_trading_days(path, tmp_path):
+    days = [
+        f"2024-{day}" for day in ("03-25", "03-26", "03-27", "03-28", "04-01", "04-02", "04-03")
+    ]
+    hours, label = {"calendar": "XNYS", "whole_days": True}, {"horizon": "2d", "max_gap": "1d"}
+    returns = bars(path, tmp_path, days, "1d", hours=hours, label=label)
+    assert returns == pytest.approx([2 / (100 + n) for n in range(4)])
+
+
+def test_the_closing_bar_is_in_its_session(path, tmp_path):
+    minutes = ["2024-03-25 15:57", "2024-03-25 15:58", "2024-03-25 15:59", "2024-03-26 09:30"]
+    assert bars(path, tmp_path, minutes, "1m", hours=OWN, label={"horizon": "2m"}) == pytest.approx(
+        [0.02]
+    )

@@ -77,6 +77,7 @@ def test_every_form_of_message_gives_the_same_samples(path, tmp_path):
         (Message(NOW, "t", b""), "not ticks in JSON"),
         (Message(NOW, "t", b'{"a":' * 10**5), "not ticks in JSON"),
         (Message(NOW, "t", b"x", state=wire.OVERSIZED), "over the limit"),
+        (as_json({"name": "rate", "value": 1, "known_at": "2024-05-01"}), "time of day"),
         (as_json({"symbol": "X"}), "needs bid and ask"),
         (as_json(quote(1, 100) | {"symbol": None}), "'symbol': it is empty"),
         (as_json(quote(1, 100) | {"time": "noon"}), "not a time"),

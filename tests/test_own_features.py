@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import date
 
 import naive
 import numpy as np
@@ -352,3 +353,20 @@ def test_live_ticks_outlast_a_failing_feature(path, tmp_path, broker, run, spec_
     assert [row["mine"] for row in samples(store)] == [8] * 87 and sg.open(store).status()[
         "folds"
     ] == 2
+
+
+@pytest.mark.parametrize("when", ["2024-05-01", "20240501", "May 1, 2024", date(2024, 5, 1)])
+def test_a_date_does_not_say_when_a_value_became_known(path, when):
+    with pytest.raises(sg.InputError, match="time of day"):
+        pushed(path, [value(0, 1.0) | {"known_at": when}])
+
+
+@sg.feature(window="1s", compile=False)
+def impure(mid):
+    return random.random()
+
+
+def test_a_replay_fails_for_a_feature_that_keeps_state(path):
+    make_store(path, steady(0, 5000), {"features": {"dice": impure}})
+    faults = sg.verify(path, replay=True).checks["replay"]
+    assert len(faults) == 10 and "X at 2024-05-01T13:00:02Z: dice is" in faults[0]

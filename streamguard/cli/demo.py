@@ -13,6 +13,7 @@ from streamguard.errors import InputError
 if TYPE_CHECKING:
     from streamguard.sources.files import TickFile
     from streamguard.spec import Spec
+    from streamguard.ticks import TickReader
 
 _SYMBOLS = ["ACME", "BOLT", "CORE"]
 _START, _HOURS, _TICKS_PER_SECOND = "2024-05-01T13:30:00Z", 3.1, 24
@@ -22,12 +23,15 @@ _QUERY = (
 )
 
 
+@options.reads_files
 def demo(
     files: options.MoreFiles = None,
     folder: Annotated[
         Path | None, Option(help="A new folder to work in. The default is ./streamguard-demo.")
     ] = None,
     spec: options.SpecPath = None,
+    *,
+    reader: "TickReader",
 ) -> None:
     """Stream a simulated order book, or your files, through a guard, and judge a model on it."""
     import pyarrow.parquet as pq
@@ -42,7 +46,7 @@ def demo(
     from streamguard.ticks import TickReader
     from streamguard.times import parse_time
 
-    chosen, found = options.load_spec(spec), find_files(files or [], TickReader())
+    chosen, found = options.load_spec(spec), find_files(files or [], reader)
     folder = _new_folder(folder)
     (folder / "spec.toml").write_bytes(
         spec.read_bytes() if spec else DEFAULT_SPEC.lstrip().encode()

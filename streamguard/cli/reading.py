@@ -82,7 +82,6 @@ def verify(
     from streamguard.cli.output import print_json, verdict_text
     from streamguard.proof.verify import verify
 
-    load_spec(spec)  # This defines its features.
     if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
         raise InputError(f"--stops takes a number or all, not {stops!r}")
     verdict = verify(
@@ -91,6 +90,7 @@ def verify(
         replay=replay,
         stops=None if stops == "all" else int(stops),
         seed=seed,
+        spec=load_spec(spec),
         scheduler=scheduler,
     )
     if json:

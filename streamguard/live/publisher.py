@@ -5,6 +5,7 @@ import logging
 import secrets
 import threading
 import time as clock
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamguard.headers import is_stamped
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
+from streamguard.stamps import require_time_of_day
 from streamguard.ticks import (
     NUMBERS,
     TickReader,
@@ -120,6 +122,8 @@ class Publisher:
         _require_name(name)
         if symbol is not None:
             _require_name(symbol)
+        if isinstance(known_at, str) or type(known_at) is date:
+            require_time_of_day(pa.array([known_at]))
         times = [None if each is None else parse_time(each) for each in (time, known_at)]
         columns = {
             "name": [name],

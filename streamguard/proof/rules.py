@@ -1,6 +1,7 @@
 """The second check: the queries in sql/checks, which share nothing with the engine."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import duckdb
 import msgspec
@@ -39,12 +40,16 @@ class Checker:
     def query(self, name: str, values: Mapping[str, str] = {}) -> str:
         return sql.render(f"checks/{name}", {**self.values, **values})
 
+    def _first_rows(self, name: str, values: Mapping[str, str]) -> list[tuple[Any, ...]]:
+        query = self.query(name, values).rstrip().removesuffix(";")
+        return self.connection.execute(f"{query}\nLIMIT {MOST_FAULTS}").fetchall()
+
     def faults(self, name: str, values: Mapping[str, str] = {}) -> list[str]:
-        found = self.connection.execute(self.query(name, values)).fetchmany(MOST_FAULTS)
+        found = self._first_rows(name, values)
         return [fault for (fault,) in found]
 
     def _faults_of(self, symbol: str, name: str, values: Mapping[str, str]) -> list[str]:
-        found = self.connection.execute(self.query(name, values)).fetchmany(MOST_FAULTS)
+        found = self._first_rows(name, values)
         to_wall = self.snapshot.calendar.to_wall
         return [f"{symbol} at {format_time(to_wall(t0 or 0))}: {fault}" for t0, fault in found]
 

@@ -15,7 +15,7 @@ from streamguard import custom
 from streamguard.errors import DamagedStore, InputError
 from streamguard.proof import integrity
 from streamguard.proof.rules import MOST_FAULTS, Checker
-from streamguard.spec import Weights, convert
+from streamguard.spec import Spec, Weights, convert
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.times import parse_time
@@ -56,18 +56,22 @@ def verify(
     replay: bool = False,
     stops: int | None = DEFAULT_STOPS,
     seed: int = 0,
+    spec: Spec | None = None,
     scheduler: str | None = None,
 ) -> Verdict:
     """Check a whole store, or the training set in `file`.
 
     A replay stops at `stops` rows, chosen by `seed`, or at every row if that is None. With
-    `scheduler`, the address of a Dask cluster, its workers share the symbols.
+    `scheduler`, the address of a Dask cluster, its workers share the symbols. A replay of custom
+    features needs the `spec` that holds their code.
     """
     if stops is not None and stops < 0:
         raise InputError(f"a replay cannot stop at {stops} rows")
     verdict = Verdict()
     try:
         with reading(Path(store).resolve()) as latest, workers(scheduler) as pool:
+            if spec is not None and spec.sha256 != latest.spec.sha256:
+                raise InputError(f"{store} was made with {latest.spec.difference(spec)}")
             if verdict.add("integrity", integrity.store_faults(latest)):
                 job = _job(verdict, latest, None if file is None else Path(file))
                 _run(verdict, job, pool, _Replay(stops, seed) if replay else None)

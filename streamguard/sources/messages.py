@@ -13,7 +13,7 @@ from streamguard.book_messages import SIDES, UPDATE_IDS
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError
 from streamguard.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
-from streamguard.stamps import StampReader
+from streamguard.stamps import StampReader, require_time_of_day
 from streamguard.ticks import find_columns
 
 HEADER_KEY = b"streamguard"
@@ -203,6 +203,9 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
         if (cells := column(name)) is not None:
             columns[name] = pa.array(cells, kind)
     if is_value.any():
+        require_time_of_day(
+            pa.array([t.known_at for t in ticks if type(t.known_at) is str], pa.string())
+        )
         columns["name"], columns["known_at"] = (
             _words(column("name") or [None] * len(ticks)),
             _stamps(column("known_at") or []),

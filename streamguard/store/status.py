@@ -106,6 +106,8 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     elif all(s.clock is None for s in symbols):
         reasons = sorted({reason for s in symbols for reason in s.ignored})
         found.append(f"Every tick was ignored ({', '.join(reasons)}).")
+        if reasons == ["closed"]:
+            found[-1] += " Check their time zone, or for daily bars set hours.whole_days = true."
     elif samples + ledger.waiting == 0:
         found.append(
             "The ticks are too short to give a sample. One needs the longest feature window "

@@ -35,7 +35,9 @@ class Writer(Stager):
         self._made_folder = not root.exists()
         if not (root / HEAD).exists():
             _require_room(root)
-            self._sessions = list_sessions(spec.hours) if spec and spec.hours else None
+            self._sessions = (
+                list_sessions(spec.hours, spec.price == "trade") if spec and spec.hours else None
+            )
         root.mkdir(parents=True, exist_ok=True)
         lock = try_lock(root / LOCK)
         if lock is None:
@@ -69,7 +71,7 @@ class Writer(Stager):
         self.spec, self.calendar = self.head.spec, read_calendar(self.root, self.head)
         if spec is not None and spec.sha256 != self.spec.sha256:
             raise InputError(
-                f"{self.root} was made with {_difference(self.spec, spec)}, and a store keeps "
+                f"{self.root} was made with {self.spec.difference(spec)}, and a store keeps "
                 "one spec for life. To change it, run: "
                 f"streamguard rebuild {self.root} NEW_STORE --spec SPEC"
             )
@@ -200,12 +202,3 @@ def _require_room(root: Path) -> None:
         read_head(root)
     if not root.is_dir() or any(path.name != "lost+found" for path in root.iterdir()):
         raise InputError(f"{root} exists and is not a store. Name a new or an empty folder")
-
-
-def _difference(old: Spec, new: Spec) -> str:
-    for name, feature in old.features.items():
-        if feature.code_sha256 and feature != new.features.get(name, feature):
-            return f"other code for the feature {name!r}"
-    tables = old.to_dict(), new.to_dict()
-    keys = [key for key in tables[0] | tables[1] if tables[0].get(key) != tables[1].get(key)]
-    return f"another spec (they differ in {', '.join(keys) or 'the order of features'})"
