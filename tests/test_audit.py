@@ -171,14 +171,106 @@ def test_rows_sampled_on_events_get_a_lookback():
     assert report.ok and 0 < report.embargo < 100 * S
 
 
+def five_second_bars(ticks):
+    ends = (ticks.time.dt.floor("5s") + pd.Timedelta("5s")).rename("t0")
+    return ticks.groupby(ends).bid.agg(["last", "count"])
+
+
+def bars_in_polars(ticks):
+    bars = pl.from_pandas(ticks).group_by_dynamic("time", every="5s", label="right")
+    return bars.agg(last=pl.col("bid").last(), count=pl.len()).rename({"time": "t0"})
+
+
+BARS_IN_SQL = """
+SELECT time_bucket(INTERVAL 5 SECOND, time::TIMESTAMP) + INTERVAL 5 SECOND AS t0,
+    arg_max(bid, seq) AS last, count(*) AS count
+FROM ticks GROUP BY ALL
+"""
+
+
+@pytest.mark.parametrize(
+    "bars", [five_second_bars, bars_in_polars, BARS_IN_SQL], ids=["pandas", "polars", "sql"]
+)
+def test_a_bar_that_exists_only_with_ticks_looks_back_one_bar(bac, bars):
+    report = sg.audit(bars, bac["quotes"], runs=20)
+    assert report.lookback == {"last": 5 * S, "count": 5 * S} and report.embargo == 5 * S
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_residue_in_running_sums_is_no_lookback_but_a_faint_memory_is(seed):
+    def pipeline(ticks):
+        bid = each_second(ticks).ffill()
+        return bid.to_frame().assign(
+            sd=bid.pct_change().rolling(20).std(),
+            z=(bid - bid.rolling(12).mean()) / bid.rolling(12).std(),
+            high=bid.rolling(40).max(),
+            low=bid.rolling(40).min(),
+            faint=bid + 1e-4 * bid.shift(60),
+            decaying=bid.ewm(span=10).mean(),
+            expanding=bid.expanding().mean(),
+        )
+
+    # With a tick in every second, no fill lengthens a window.
+    ticks = made_up(seed=seed).assign(time=pd.date_range("2024-05-01", periods=3000, freq="500ms"))
+    report = sg.audit(pipeline, ticks, runs=20, seed=seed)
+    seconds = {"bid": 1, "sd": 21, "z": 12, "high": 40, "low": 40, "faint": 61}
+    assert {name: report.lookback[name] / S for name in seconds} == seconds
+    assert report.lookback["decaying"] > 50 * S and report.lookback["expanding"] is None
+    assert "unbounded: expanding still depended" in str(report)
+
+
+def test_a_fill_looks_back_over_a_late_silence():
+    ticks = made_up()
+    ticks.loc[2500:, "time"] += pd.Timedelta("60s")
+    assert 60 * S <= sg.audit(with_features(), ticks, runs=20).embargo < 65 * S
+
+
+@pytest.mark.parametrize("clock", [lambda t: t, lambda t: t.astype("int64"), lambda t: t.map(str)])
+def test_a_column_made_from_t0_alone_passes(clock):
+    calendar = with_features(
+        minute=lambda f: f.index.minute,
+        phase=lambda f: np.sin(f.index.second),
+        day=lambda f: f.index.day_name(),
+        elapsed=lambda f: (f.index - pd.Timestamp(START, tz="UTC")).total_seconds(),
+    )
+
+    def pipeline(ticks):
+        layout = None if ticks.time.dtype == "int64" else "ISO8601"
+        return calendar(ticks.assign(time=pd.to_datetime(ticks.time, utc=True, format=layout)))
+
+    ticks = made_up(1000)
+    report = sg.audit(pipeline, ticks.assign(time=clock(ticks.time)), runs=20)
+    assert report.unmoved == ["minute", "phase", "day", "elapsed"] == report.passed[1:]
+    assert report.lookback["minute"] == 0 and report.embargo == report.lookback["bid"]
+    assert report.runs <= 20
+
+
+def test_the_outcome_of_a_sample_is_no_feature():
+    ahead = {"ret": lambda f: f.bid.shift(-5) / f.bid - 1, "outcome": lambda f: f.ret > 0}
+    samples = with_features(t1=lambda f: f.index + pd.Timedelta("5s"), **ahead)
+    report = sg.audit(samples, made_up(1000), runs=20)
+    assert report.ok and report.labels == ["t1", "ret", "outcome"]
+    report = sg.audit(with_features(**ahead), made_up(1000), runs=20, ignore="outcome")
+    assert list(report.leaks) == ["ret"] and "ignore=['ret'], or --ignore ret" in str(report)
+
+
 def test_what_cannot_be_tested_is_not_passed():
     random = np.random.default_rng(0)
-    pipeline = with_features(noisy=lambda f: random.random(len(f)), hour=lambda f: f.index.hour)
-    report = sg.audit(pipeline, made_up(), runs=20)
-    assert report.passed == ["bid"] and not report.leaks
-    assert "between runs" in report.untested["noisy"] and "t0 alone" in report.untested["hour"]
     ticks = made_up()
-    assert not sg.audit(lambda ignored: each_second(ticks), ticks, runs=20).ok
+    outside = each_second(ticks).ffill().shift(-1)
+    pipeline = with_features(
+        noisy=lambda f: random.random(len(f)),
+        empty=np.nan,
+        joined=outside,
+        filled=lambda f: outside.reindex(f.index, method="ffill").fillna(0),
+        by_position=lambda f: outside.to_numpy()[: len(f)],
+    )
+    report = sg.audit(pipeline, ticks, runs=20)
+    assert report.passed == ["bid"] and not report.leaks
+    assert "between runs" in report.untested["noisy"] and "no values" in report.untested["empty"]
+    assert all("not given" in report.untested[n] for n in ("joined", "filled", "by_position"))
+    deaf = sg.audit(lambda ignored: outside.to_frame().assign(one=1), ticks, runs=20)
+    assert not deaf.ok
 
     def picky(given):
         assert given.equals(ticks)
@@ -268,7 +360,7 @@ def test_a_purged_table_passes_and_a_suspicion_is_no_leak():
 def test_the_command_gates_on_leaks(tmp_path):
     made_up(300).to_csv(tmp_path / "ticks.csv", index=False)
     (tmp_path / "honest.sql").write_text(
-        "SELECT epoch_ns(time) + 1 AS t0, bid, 1 AS one FROM quotes"
+        "SELECT epoch_ns(time) + 1 AS t0, bid, random() AS noise FROM quotes"
     )
     (tmp_path / "own.py").write_text(
         "def leaky(ticks):\n    print('hello')\n    return {'t0': ticks['time'], 'b': ticks['bid']}"

@@ -60,7 +60,6 @@ def audit(
 ) -> None:
     """Look for leaks in a pipeline, run on tick files, or in a finished table."""
     from streamguard.proof.audit import audit, audit_pipeline
-    from streamguard.proof.audit_search import LABELS
 
     report: Any
     ignore, unproven = ignore or [], False
@@ -80,7 +79,7 @@ def audit(
                 reader=reader,
                 progress=progress,
             )
-        unproven = strict and bool(report.untested.keys() - {*LABELS, *ignore})
+        unproven = strict and bool(report.untested.keys() - set(report.labels))
     else:
         pairs = [pair.split("=", 1) for pair in known_at or []]
         if any(len(pair) != 2 for pair in pairs):

@@ -8,6 +8,10 @@ import pyarrow as pa
 from streamguard.columns import Array, from_text, present, to_numpy, whole
 from streamguard.errors import InputError
 from streamguard.proof.audit_ticks import as_floats, is_number, read_stamps
+from streamguard.spec import SAMPLE_COLUMNS
+
+# What a store's samples, and a table for `evaluate`, hold about each row's outcome.
+OUTCOME_COLUMNS = (*SAMPLE_COLUMNS, "weight", "exit_spread_bps")
 
 _ROUNDING = 1e-9  # of a column's typical size
 _ROUNDING_OF_FLOAT32 = 1e-5
@@ -17,7 +21,7 @@ class Output:
     """Rows in order of symbol and t0. `words` numbers text alike in all of an audit's outputs."""
 
     def __init__(
-        self, table: pa.Table, unit: str | None, inclusive: bool, words: dict[str, int]
+        self, table: pa.Table, unit: str | None, inclusive: bool, words: dict[str, int], shift: int
     ) -> None:
         names = table.column_names
         if "t0" not in names:
@@ -30,7 +34,7 @@ class Output:
         if len(table) == 0:
             raise InputError("the pipeline returned no rows")
         self.table, self._words = table, words
-        t0 = read_stamps(table, "t0", unit)
+        t0 = read_stamps(table, "t0", unit) - shift  # as far as the ticks were moved
         symbols = self._coded(table["symbol"]) if "symbol" in names else np.zeros(len(table))
         self.rows = np.lexsort((t0, symbols := np.nan_to_num(symbols, nan=-1).astype(np.int64)))
         self.t0, self.symbols = t0[self.rows], symbols[self.rows]
@@ -43,6 +47,11 @@ class Output:
         self.firsts = np.flatnonzero(starts)
         self.sizes = np.diff(self.firsts, append=len(t0))
         self._values: dict[str, Array] = {}
+
+    def labels(self) -> list[str]:
+        """Without a t1 these are no samples, and a `ret` or a `weight` may well be a feature."""
+        known = OUTCOME_COLUMNS if "t1" in self.features else ("label",)
+        return [name for name in self.features if name in known]
 
     def values(self, name: str) -> Array:
         """A column as floats with NaN for null. Times take two, since one would round them."""
@@ -121,9 +130,13 @@ class Comparison:
         self.lost = base.firsts[~matched]
         self.gained = np.delete(trial.firsts, partners[matched])
 
+    def pairs(self, name: str) -> tuple[Array, Array]:
+        """The old and the new values of the matched rows."""
+        return self.base.values(name)[self.rows], self.trial.values(name)[self.trial_rows]
+
     def distances(self, name: str) -> Array:
         """How far each matched row's value moved; infinite between a value and none."""
-        old, new = self.base.values(name)[self.rows], self.trial.values(name)[self.trial_rows]
+        old, new = self.pairs(name)
         distances = _distances(old, new)
         # Rows that share a key may come in any order.
         groups = self.base.groups[self.rows]

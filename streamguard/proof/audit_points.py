@@ -1,7 +1,7 @@
 """Where to cut. A short leak shows only in the rows just before a cut, so the places matter."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count, zip_longest
+from itertools import count, islice, zip_longest
 
 import numpy as np
 
@@ -23,9 +23,18 @@ def spread_out(limits: Array, random: np.random.Generator) -> Iterator[int]:
     return (int(limits[int((start + n * _GOLDEN) % 1 * len(limits))]) for n in count())
 
 
-def before_silences(limits: Array, stamps: list[Array]) -> list[int]:
-    """Where a window counted in ticks or rows reaches furthest back."""
-    return [int(limits[_waits(limits, clock)[1].argmax()]) for clock in stamps]
+def lookback_places(
+    limits: Array, stamps: list[Array], random: np.random.Generator
+) -> Iterator[int]:
+    """Endless: ordinary rows, and the silences over which a count of rows or a fill reaches."""
+    # Early, to leave room for a long window, and with the next row near, to bound a short one.
+    span = slice(len(limits) // 10, len(limits) // 2 + 1)
+    gaps = np.diff(limits, append=limits[-1])[span]
+    ordinary = spread_out(limits[span][gaps <= np.median(gaps)], random)
+    yield from islice(ordinary, 2)
+    for clock in stamps[:2]:
+        yield int(limits[_waits(limits, clock)[1].argmax()])
+    yield from ordinary
 
 
 def cutoffs(

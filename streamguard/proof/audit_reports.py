@@ -46,6 +46,8 @@ class PipelineAudit:
     leaks: dict[str, Leak]
     passed: list[str]
     untested: dict[str, str]
+    labels: list[str]  # of the untested: those that are meant to look ahead
+    unmoved: list[str]  # of the passed: those that no change to the ticks moved
     lookback: dict[str, Duration | None]  # None if no end to it was found
     runs: int
     failures: list[str]  # one for each run on altered ticks that failed
@@ -69,6 +71,8 @@ class PipelineAudit:
             "leaks": {name: leak.to_dict() for name, leak in self.leaks.items()},
             "passed": self.passed,
             "untested": self.untested,
+            "labels": self.labels,
+            "unmoved": self.unmoved,
             "lookback": {name: self._lookback_text(name) for name in self.lookback},
             "embargo": None if self.embargo is None else format_duration(self.embargo),
             "rows": len(self.output),
@@ -78,14 +82,26 @@ class PipelineAudit:
 
     def _lookback_text(self, name: str) -> str:
         if name not in self.lookback:
-            return "-"
+            return "unknown" if name in self.passed else ""
         length = self.lookback[name]
         return "unbounded" if length is None else format_duration(length)
+
+    def _why_no_embargo(self) -> list[str]:
+        reasons = {
+            "unbounded": "still depended on early ticks at the end of the data",
+            "unknown": "did not respond where the lookback was measured. Try more runs",
+        }
+        lines = ["No embargo is known to be enough. Walk forward: train only on earlier rows."]
+        for text, reason in reasons.items():
+            if names := [name for name in self.passed if self._lookback_text(name) == text]:
+                lines.append(f"  {text}: {', '.join(names)} {reason}.")
+        return lines
 
     def __repr__(self) -> str:
         results = (
             {name: ("LEAK", repr(leak)) for name, leak in self.leaks.items()}
             | dict.fromkeys(self.passed, ("ok", ""))
+            | dict.fromkeys(self.unmoved, ("ok", "it is constant, or follows t0 alone"))
             | {name: ("untested", why) for name, why in self.untested.items()}
         )
         rows = [
@@ -99,7 +115,14 @@ class PipelineAudit:
                 "after the test labels end."
             )
         elif self.passed:
-            lines.append("No embargo is known to clear the columns that passed. Walk forward.")
+            lines.extend(self._why_no_embargo())
+        if self.unmoved:
+            lines.append("The audit cannot see into a constant or a calendar fitted beforehand.")
+        if leaking := [name for name in self.leaks if name != ROWS]:
+            lines.append(
+                "If a column is a label, and so meant to look ahead, exempt it: "
+                f"ignore={leaking[:1]}, or --ignore {leaking[0]}."
+            )
         if any(leak.ahead == 0 for leak in self.leaks.values()):
             lines.append("A row may read only the ticks before its t0: stamp it 1ns after them.")
         if self.failures:

@@ -14,18 +14,23 @@ import pyarrow as pa
 
 from streamguard.columns import Array, to_arrow
 from streamguard.errors import InputError, suggestion
+from streamguard.proof import audit_calendar as calendar
 from streamguard.proof import audit_points as points
+from streamguard.proof.audit_lookback import Lookbacks
 from streamguard.proof.audit_outputs import Comparison, Output
 from streamguard.proof.audit_pipelines import Pipeline
 from streamguard.proof.audit_reports import ROWS, Leak, PipelineAudit
 from streamguard.times import Duration, format_time
 
-LABELS = ("t1", "label")
 # Small moves pass a filter for outliers, and large ones cross a threshold.
 _MOVES = (0.002, 0.05, 0.0004, 0.2)
 _LARGEST_NOISE = 1e-3  # of a column's typical size. Beyond it, rounding flipped a decision.
 # Of several offending rows, the one shown has the plainest evidence, then the longest reach.
 _PLAINNESS = {"advanced": 0, "thinned": 1, "cut": 1, "changed": 2}
+_FROM_ELSEWHERE = (
+    "it follows neither the ticks nor the calendar, so it seems to come from data that the audit "
+    "was not given. Pass that table with the ticks"
+)
 _UNSTABLE = "it differs between runs on the same ticks. Seed its randomness, and keep no state"
 
 
@@ -76,9 +81,9 @@ class Search:
         for name in ignore:
             if name not in base.features:
                 raise InputError(f"no column '{name}' to ignore. {suggestion(name, base.features)}")
-        skipped = [name for name in base.features if name in (*LABELS, *ignore)]
-        self._untested = dict.fromkeys(skipped, "it is taken for a label, and so may look ahead")
-        self._columns = [name for name in base.features if name not in skipped]
+        self._labels = [name for name in base.features if name in (*base.labels(), *ignore)]
+        self._untested = dict.fromkeys(self._labels, "it is taken for a label, so may look ahead")
+        self._columns = [name for name in base.features if name not in self._labels]
         if not self._columns:
             raise InputError(f"the pipeline returned no feature, only {base.table.column_names}")
         self._clocks = points.clocks(self._ticks.values())
@@ -94,7 +99,8 @@ class Search:
         self._brittle: set[str] = set()
         self._responsive: set[str] = set()
         self._findings: dict[str, Finding] = {}
-        self._lookback: dict[str, int | None] = {}
+        self._lookback: dict[str, Duration | None] = {}
+        self._from_t0: set[str] = set()
         self._tried: Counter[str] = Counter()
         self._compared: Counter[str] = Counter()
 
@@ -112,6 +118,7 @@ class Search:
         for how, cutoff in zip(cycle(["cut", "thinned"]), islice(later, self._share(0.16))):
             self._test(how, cutoff)
         self._measure_lookback()
+        self._explain_unmoved()
         # A join on <= is wrong even if none of these ticks happens to fall on a t0.
         for cutoff in islice(points.spread_out(self._limits, self._random), self._share(0.04)):
             self._test("advanced", cutoff)
@@ -138,16 +145,16 @@ class Search:
     def _cutoffs(self) -> Iterator[int]:
         return points.cutoffs(self._base, self._limits, self._clocks, self._random)
 
-    def _run(self, tables: dict[str, pa.Table]) -> Output:
+    def _run(self, tables: dict[str, pa.Table], shift: int = 0) -> Output:
         self._runs += 1
         self._progress(self._runs / self._budget)
         unit = next(iter(self._ticks.values())).unit
-        return Output(self._pipeline.run(tables), unit, self._inclusive, self._words)
+        return Output(self._pipeline.run(tables), unit, self._inclusive, self._words, shift)
 
-    def _try(self, tables: dict[str, pa.Table]) -> Output | None:
+    def _try(self, tables: dict[str, pa.Table], shift: int = 0) -> Output | None:
         """A sound pipeline may fail on too few ticks."""
         try:
-            return self._run(tables)
+            return self._run(tables, shift)
         except InputError as error:
             self._failures.append(str(error))
             return None
@@ -281,23 +288,35 @@ class Search:
                 self._test("changed", cutoff)
 
     def _measure_lookback(self) -> None:
-        """Alter the ticks before a row, and see for how long the later rows differ."""
-        limits = np.unique(self._base.limits)
-        early = self._limits[len(self._limits) // 10 : len(self._limits) // 2 + 1]
-        ordinary = points.spread_out(early, self._random)
-        places = [next(ordinary), *points.before_silences(early, self._clocks)[:2]]
-        for place in [*places, *islice(ordinary, self._budget)][: self._share(0.08)]:
-            probe = replace(self._probe("thinned", place), move=0.05)
-            comparison = self._alter(probe, np.int64(place).__gt__)
+        lookbacks, probe = Lookbacks(self._base), self._probe("thinned", 0)
+        places = points.lookback_places(self._limits, self._clocks, self._random)
+        # Up and down in turn, since a rolling maximum forgets a fall at once.
+        for place, move in zip(islice(places, max(3, self._share(0.08))), cycle([0.05, -0.05])):
+            comparison = self._alter(
+                replace(probe, cutoff=place, move=move), np.int64(place).__gt__
+            )
             if comparison is None:
                 continue
             for name in self._columns:
-                last = comparison.base.limits[self._changed(comparison, name)].max(initial=0)
-                if last >= place and (known := self._lookback.get(name, 0)) is not None:
-                    # The first row that no longer differs bounds the window from above.
-                    clear = int(np.searchsorted(limits, last, "right"))
-                    endless = clear > 0.95 * len(limits)
-                    self._lookback[name] = None if endless else max(known, limits[clear] - place)
+                if len(self._changed(comparison, name)):
+                    lookbacks.observe(comparison, name, self._noise[name], place)
+        self._lookback = lookbacks.lengths()
+
+    def _explain_unmoved(self) -> None:
+        """Find which of the columns that no change has moved are constant or made from t0."""
+        unmoved = [name for name in self._columns if name not in self._responsive]
+        # If nothing moved, the pipeline may not be reading these ticks at all.
+        if self._responsive:
+            self._from_t0 = {name for name in unmoved if calendar.is_constant(self._base, name)}
+        if self._from_t0.issuperset(unmoved):
+            return
+        start = int(self._limits[len(self._limits) // 7])
+        moved = {name: calendar.in_another_year(t, start) for name, t in self._ticks.items()}
+        if trial := self._try(moved, calendar.SHIFT):
+            comparison = Comparison(self._base, trial)
+            for name in unmoved:
+                if calendar.follows_the_calendar(comparison, name, self._noise[name]):
+                    self._from_t0.add(name)
 
     def _measure_reach(self) -> None:
         """Move each leak's cutoff later, until its row stops changing."""
@@ -347,20 +366,19 @@ class Search:
                 )
             elif name != ROWS and starved:
                 untested[name] = f"most runs on altered ticks failed: {self._failures[0]}"
-            elif name != ROWS and name not in self._responsive:
-                untested[name] = (
-                    "no change to the ticks changed it. It is constant, or comes from t0 alone, "
-                    "or from data that the audit was not given"
-                )
+            elif name != ROWS and name not in self._responsive | self._from_t0:
+                empty = np.isnan(self._base.values(name)).all()
+                untested[name] = "it has no values" if empty else _FROM_ELSEWHERE
+        passed = [name for name in self._columns if name not in leaks and name not in untested]
+        unmoved = [name for name in passed if name not in self._responsive]
+        lookback = self._lookback | dict.fromkeys(unmoved, Duration("0s"))
         return PipelineAudit(
             leaks=leaks,
-            passed=[name for name in self._columns if name not in leaks and name not in untested],
+            passed=passed,
             untested=untested,
-            lookback={
-                name: None if length is None else Duration(f"{length}ns")
-                for name, length in self._lookback.items()
-                if name not in untested
-            },
+            labels=self._labels,
+            unmoved=unmoved,
+            lookback={name: length for name, length in lookback.items() if name not in untested},
             runs=self._runs,
             failures=self._failures,
             output=self._base.table,

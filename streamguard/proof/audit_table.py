@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streamguard.columns import Array, from_text, present, to_arrow, to_numpy, with_columns
 from streamguard.errors import InputError, RowError, suggestion
+from streamguard.proof.audit_outputs import OUTCOME_COLUMNS
 from streamguard.proof.audit_pipelines import to_table
 from streamguard.proof.audit_reports import Breach, TableAudit
 from streamguard.proof.audit_ticks import as_floats, is_number
@@ -22,7 +23,6 @@ _STANDARD_ERRORS = 4
 _MOST_SETS = 100
 _KNOWN_AT = "known_at"
 _NOT_SETS = ("", "purged", "embargoed", "unused")
-_NOT_FEATURES = ("t0", "t1", "symbol", "label", "ret", "attribution")
 
 
 def audit_table(
@@ -45,7 +45,9 @@ def audit_table(
     if len(set(names)) < len(names):
         raise InputError("two columns of the table have the same name. Rename one")
     clocks = {n.removesuffix(f"_{_KNOWN_AT}"): n for n in names if n.endswith(_KNOWN_AT)}
-    clocks = {n: clock for n, clock in clocks.items() if n not in (*_NOT_FEATURES, label, *ignore)}
+    clocks = {
+        n: clock for n, clock in clocks.items() if n not in (*OUTCOME_COLUMNS, label, *ignore)
+    }
     clocks |= known_at or {}
     for name in ("t0", "t1", split, label, *clocks.values(), *(known_at or ()), *ignore):
         if name is not None and name not in names:
@@ -56,7 +58,7 @@ def audit_table(
     checks = _Checks(table)
     checks.split(split, embargo)
     checks.known_at(clocks)
-    skipped = (*_NOT_FEATURES, label, split, *clocks.values(), *ignore)
+    skipped = (*OUTCOME_COLUMNS, label, split, *clocks.values(), *ignore)
     suspicions = checks.suspicions(label, [name for name in names if name not in skipped])
     checks.untested["look-ahead"] = "a table does not show how it was made. Audit its pipeline"
     return TableAudit(

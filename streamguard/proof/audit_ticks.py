@@ -113,7 +113,7 @@ class Ticks:
         source = np.empty_like(order)
         source[order] = order[np.repeat(lasts, np.diff(lasts, prepend=-1))]
         taken = {name: self.table[name].take(to_arrow(source)) for name in self._roles}
-        return _replaced(self.table, taken)
+        return replaced(self.table, taken)
 
     def with_other_rounding(self) -> pa.Table:
         """Prices that differ in their last bits only. Those that were equal still are."""
@@ -122,18 +122,19 @@ class Ticks:
             for name, role in self._roles.items()
             if role == "price" and pa.types.is_float64(self.table[name].type)
         }
-        return _replaced(self.table, nudged)
+        return replaced(self.table, nudged)
 
     def changed(self, table: pa.Table, chosen: Array, move: float, seed: int) -> pa.Table:
         """`table`, which has these rows, with other values in the chosen ones.
 
         Prices move by `move` to twice that, each stream its own way, and no quote gets crossed.
+        With the same seed, a negative `move` takes each the opposite way.
         """
         random, rows = np.random.default_rng(seed), np.flatnonzero(chosen)
         ways = random.choice([-1.0, 1.0], self.streams.max() + 1)[self.streams[rows]]
         factors = 1 + move * ways * (1 + random.random(len(rows)))
         # Some spreads stay narrow, to pass a pipeline's filter on them.
-        widening = move * np.maximum(random.random(len(rows)) - 0.25, 0) / 2
+        widening = abs(move) * np.maximum(random.random(len(rows)) - 0.25, 0) / 2
         columns = {}
         for name, role in self._roles.items():
             column = whole(table[name])
@@ -151,7 +152,7 @@ class Ticks:
                 side = (name == self.plain.get("ask")) - (name == self.plain.get("bid"))
                 new = old * (factors + side * widening)
             columns[name] = _with_values(column, chosen, old, new)
-        return _replaced(table, columns)
+        return replaced(table, columns)
 
     def advanced(self, table: pa.Table, cutoff: int) -> pa.Table:
         """`table` with each kind's next tick moved onto the cutoff, where its clock allows."""
@@ -170,7 +171,7 @@ class Ticks:
             self.times[later & ~self.removable].min(initial=never) - 1,
         )
         moved = np.where(later & (self.times <= until), cutoff // unit, stamps)
-        return _replaced(table, {name: to_arrow(moved, kind)})
+        return replaced(table, {name: to_arrow(moved, kind)})
 
     def _others_in_stream(self, rows: Array, random: np.random.Generator) -> Array:
         sizes, streams = np.bincount(self.streams), self.streams[rows]
@@ -190,7 +191,7 @@ def _with_values(column: pa.Array, chosen: Array, old: Array, new: Array) -> pa.
     return pc.replace_with_mask(column, to_arrow(chosen), values)
 
 
-def _replaced(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
+def replaced(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
     """This keeps the schema's metadata, from which pandas restores its index."""
     arrays = [columns.get(name, table[name]) for name in table.column_names]
     return pa.Table.from_arrays(arrays, schema=table.schema)
