@@ -219,6 +219,15 @@ def test_a_residue_in_running_sums_is_no_lookback_but_a_faint_memory_is(seed):
     assert "unbounded: expanding still depended" in str(report)
 
 
+def test_a_window_counted_in_bars_is_measured_where_they_are_sparsest():
+    ticks = made_up()
+    ticks = ticks[(ticks.index < 2000) | (ticks.index > 2600) | (ticks.index % 60 == 0)]
+    bars = five_second_bars(ticks)
+    longest = bars.index.to_series().diff(9).max().value + 5 * S
+    report = sg.audit(lambda given: five_second_bars(given).rolling(10).mean(), ticks, runs=20)
+    assert longest <= report.embargo < 1.2 * longest
+
+
 def test_a_fill_looks_back_over_a_late_silence():
     ticks = made_up()
     ticks.loc[2500:, "time"] += pd.Timedelta("60s")

@@ -1,7 +1,9 @@
 """How far back a column reads: alter the ticks before a place, and see how long rows differ."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +23,7 @@ _END = 0.95  # of the rows
 class _Reach:
     """From the place to the last row that differed, and to the first that no longer did."""
 
+    place: int
     seen: int
     bound: int
 
@@ -45,7 +48,23 @@ class Lookbacks:
         if clear > _END * len(limits) and place <= limits[len(limits) // 2]:
             self._endless.add(name)
         bound = int(limits[clear]) if clear < len(limits) else last + 1
-        self._reaches[name].append(_Reach(last - place, bound - place))
+        self._reaches[name].append(_Reach(place, last - place, bound - place))
+
+    def slowest_places(self, stamps: Array) -> Iterator[int]:
+        """Where the longest window would last longest, if it is counted in rows or in ticks."""
+        finite = [
+            r for name, own in self._reaches.items() if name not in self._endless for r in own
+        ]
+        for clock in (self._limits, stamps) if finite else ():
+            ends = [(reach.place, reach.place + reach.seen) for reach in finite]
+            count = max(1, int(np.diff(np.searchsorted(clock, ends)).max()))
+            if count < len(clock):
+                start = clock[(clock[count:] - clock[:-count]).argmax()]
+                # A tick is read only by the rows after it.
+                side: Literal["left", "right"] = "right" if clock is stamps else "left"
+                yield int(
+                    self._limits.take(np.searchsorted(self._limits, start, side), mode="clip")
+                )
 
     def lengths(self) -> dict[str, Duration | None]:
         """None where no end was found. A column that was never seen to differ is left out."""

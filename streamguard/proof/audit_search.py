@@ -7,7 +7,7 @@ up to that cutoff changed all the same.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 import numpy as np
 import pyarrow as pa
@@ -289,9 +289,14 @@ class Search:
 
     def _measure_lookback(self) -> None:
         lookbacks, probe = Lookbacks(self._base), self._probe("thinned", 0)
-        places = points.lookback_places(self._limits, self._clocks, self._random)
+        first = points.lookback_places(self._limits, self._clocks, self._random)
+        # The later places are chosen from what the first have shown.
+        places = chain(
+            islice(first, max(3, self._share(0.08))),
+            islice(lookbacks.slowest_places(self._stamps), self._share(0.04)),
+        )
         # Up and down in turn, since a rolling maximum forgets a fall at once.
-        for place, move in zip(islice(places, max(3, self._share(0.08))), cycle([0.05, -0.05])):
+        for place, move in zip(places, cycle([0.05, -0.05])):
             comparison = self._alter(
                 replace(probe, cutoff=place, move=move), np.int64(place).__gt__
             )
