@@ -20,6 +20,7 @@ from .guard import Guard as Guard
 from .ingesting import ingest as ingest
 from .live.features import live_features as live_features
 from .live.publisher import Publisher as Publisher
+from .plain import TickReader as TickReader
 from .proof.audit import audit as audit
 from .proof.verify import verify as verify
 from .rebuilding import rebuild as rebuild
@@ -29,7 +30,6 @@ from .store.reader import Store as Store
 from .store.reader import open as open
 from .store.training import TrainingSet as TrainingSet
 from .surveying import survey as survey
-from .ticks import TickReader as TickReader
 from .validation.auditing import audit_split as audit_split
 from .validation.auditing import audit_splitter as audit_splitter
 from .validation.bagging import SequentialBaggingClassifier as SequentialBaggingClassifier

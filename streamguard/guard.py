@@ -24,20 +24,12 @@ from streamguard.folding import clear_folds
 from streamguard.intake import recover
 from streamguard.ledger import Ledger, SymbolLedger
 from streamguard.limits import MAX_SOURCES, MAX_SYMBOLS
+from streamguard.plain import TickReader, as_arrow, is_name
 from streamguard.recovery import resume, save_checkpoint
 from streamguard.sequencing import sequence
 from streamguard.spec import Spec
 from streamguard.store.writer import Writer
-from streamguard.ticks import (
-    BATCH_ROWS,
-    TickReader,
-    as_arrow,
-    in_time_order,
-    is_name,
-    losses,
-    symbols_in,
-    values,
-)
+from streamguard.ticks import BATCH_ROWS, in_time_order, losses, symbols_in, values
 from streamguard.times import format_time, parse_time
 
 _WAITING_TABLES = 512

@@ -19,6 +19,7 @@ from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
 from streamguard.errors import InputError
 from streamguard.guard import Guard
+from streamguard.plain import TickReader
 from streamguard.recording import load_kernels
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files, unseen
@@ -36,7 +37,7 @@ from streamguard.spec import Spec
 from streamguard.store.head import Head
 from streamguard.store.segments import read_table
 from streamguard.store.sweeping import SCRATCH
-from streamguard.ticks import TickReader, in_time_order, values
+from streamguard.ticks import in_time_order, values
 from streamguard.workers import Workers, workers
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

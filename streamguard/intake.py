@@ -18,11 +18,12 @@ from streamguard.errors import DamagedStore, InputError, RowError
 from streamguard.headers import is_stamped
 from streamguard.ledger import SourceLedger
 from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
+from streamguard.plain import TickReader
 from streamguard.sequencing import sequence
 from streamguard.sources import messages as wire
 from streamguard.sources.messages import Header, JsonTick, Message
 from streamguard.store import journal
-from streamguard.ticks import TickReader, values
+from streamguard.ticks import values
 from streamguard.times import UNITS, parse_time
 
 if TYPE_CHECKING:

@@ -23,6 +23,7 @@ from streamguard.guard import Guard
 from streamguard.ingesting import Ingested, Paths, unseen_files
 from streamguard.ledger import Origin, SourceLedger, SymbolLedger
 from streamguard.overlap import History
+from streamguard.plain import TickReader
 from streamguard.sequencing import sequence
 from streamguard.sources.files import TickFile, find_files
 from streamguard.sources.merging import end_to_end, read_ahead, sorted_on_disk
@@ -36,7 +37,7 @@ from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.sweeping import SCRATCH
 from streamguard.store.writer import is_being_written
-from streamguard.ticks import TickReader, values
+from streamguard.ticks import values
 from streamguard.times import parse_time
 from streamguard.workers import Workers, workers
 

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 
+from streamguard.plain import TickReader
 from streamguard.sources.files import find_files, unseen
 from streamguard.sources.survey import Survey, combined
-from streamguard.ticks import BATCH_ROWS, TickReader
+from streamguard.ticks import BATCH_ROWS
 
 
 def survey(

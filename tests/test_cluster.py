@@ -14,8 +14,8 @@ from test_books import random_messages
 from test_own_features import MIXED, funding
 
 import streamguard as sg
+from streamguard.plain import as_arrow
 from streamguard.sources.simulation import simulate
-from streamguard.ticks import as_arrow
 
 EVERYTHING = [
     "FROM samples ORDER BY t0, symbol",

@@ -33,7 +33,7 @@ import streamguard as sg
 from streamguard import codes
 from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import by_symbol
-from streamguard.ticks import TickReader
+from streamguard.plain import TickReader
 
 SAMPLERS = [{"every": "1s"}, {"every": "300ms"}, {"ticks": 1}, {"ticks": 4}, {"cusum_bps": 2.5}]
 BARRIERS = [

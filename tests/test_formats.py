@@ -42,7 +42,11 @@ def ticks(folder, files, batch_rows=1000, **options):
     """What the readers yield, without the empty cells."""
     found = find_files(write(folder, files), sg.TickReader(**options))
     return [
-        {name: value for name, value in row.items() if value is not None and name != "kind"}
+        {
+            name: value
+            for name, value in row.items()
+            if value is not None and name not in ("kind", "rival")
+        }
         for file in found
         for batch in file.batches(batch_rows)
         for row in rows(batch)

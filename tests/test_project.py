@@ -18,7 +18,7 @@ from streamguard.spec import FEATURE_KINDS
 LAYERS = [
     "errors limits codes text times columns",
     "spec custom ledger stamps headers book_messages hours workers",
-    "external ticks sequencing",
+    "external ticks plain sequencing",
     "engine sources surveying",
     "validation",
     "store",

@@ -131,4 +131,4 @@ sg.SequentialBaggingClassifier
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100)
     assert done.stdout == "6 9\n"
-    assert "InputError" in done.stderr and "pip install '.[ml]'" in done.stderr
+    assert "InputError" in done.stderr and 'pip install ".[ml]"' in done.stderr

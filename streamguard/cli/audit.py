@@ -15,7 +15,7 @@ from streamguard.cli.output import print_json, progress_bar
 from streamguard.errors import InputError
 
 if TYPE_CHECKING:
-    from streamguard.ticks import TickReader
+    from streamguard.plain import TickReader
 
 _PIPELINE, _TABLE = "For a pipeline", "For a table"
 
@@ -69,7 +69,7 @@ def audit(
         # What a pipeline prints must not get into the JSON.
         with redirect_stdout(sys.stderr), progress_bar("auditing") as progress:
             report = audit_pipeline(
-                _pipeline(target),
+                load_named(target),
                 files,
                 runs=runs,
                 seed=seed,
@@ -101,7 +101,7 @@ def audit(
     raise typer.Exit(1 if report.leaks or unproven else 0)
 
 
-def _pipeline(target: str) -> Any:
+def load_named(target: str) -> Any:
     if target.lower().endswith(".sql"):
         return Path(target).read_text(encoding="utf-8-sig", errors="replace")
     place, _, name = target.rpartition(":")

@@ -11,9 +11,9 @@ from streamguard.cli import options
 from streamguard.errors import InputError
 
 if TYPE_CHECKING:
+    from streamguard.plain import TickReader
     from streamguard.sources.files import TickFile
     from streamguard.spec import Spec
-    from streamguard.ticks import TickReader
 
 _SYMBOLS = ["ACME", "BOLT", "CORE"]
 _START, _HOURS, _TICKS_PER_SECOND = "2024-05-01T13:30:00Z", 3.1, 24
@@ -38,12 +38,12 @@ def demo(
 
     from streamguard.cli.output import verdict_text
     from streamguard.cli.reading import sql
+    from streamguard.plain import TickReader
     from streamguard.proof.verify import verify
     from streamguard.sources.files import find_files
     from streamguard.sources.simulation import simulate
     from streamguard.spec import DEFAULT_SPEC
     from streamguard.store.reader import Store
-    from streamguard.ticks import TickReader
     from streamguard.times import parse_time
 
     chosen, found = options.load_spec(spec), find_files(files or [], reader)

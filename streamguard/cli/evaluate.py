@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from streamguard.cli.audit import _pipeline as load_named
+from streamguard.cli.audit import load_named
 from streamguard.cli.options import Json, Scheduler
 from streamguard.cli.output import note, print_json, progress_bar
 from streamguard.errors import InputError

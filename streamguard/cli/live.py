@@ -10,7 +10,7 @@ from streamguard.cli import options
 from streamguard.errors import InputError
 
 if TYPE_CHECKING:
-    from streamguard.ticks import TickReader
+    from streamguard.plain import TickReader
 
 _BROKER_HELP = "mqtt://HOST:PORT or mqtts://HOST:PORT"
 

@@ -9,8 +9,8 @@ from streamguard.cli import options
 
 if TYPE_CHECKING:
     from streamguard.ingesting import Ingested
+    from streamguard.plain import TickReader
     from streamguard.sources.survey import Survey
-    from streamguard.ticks import TickReader
 
 _SYMBOLS_SHOWN = 8
 

@@ -56,7 +56,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_reader(**arguments: Any) -> None:
-        from streamguard.ticks import TickReader
+        from streamguard.plain import TickReader
 
         given = {name: arguments.pop(name) for name, *_ in _READING}
         pairs = [column.split("=", 1) for column in given.pop("column") or []]

@@ -18,15 +18,9 @@ from streamguard.headers import is_stamped
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
+from streamguard.plain import TickReader, as_arrow, is_name, side_of
 from streamguard.stamps import require_time_of_day
-from streamguard.ticks import (
-    NUMBERS,
-    TickReader,
-    as_arrow,
-    is_name,
-    side_of,
-    symbols_in,
-)
+from streamguard.ticks import NUMBERS, symbols_in
 from streamguard.times import parse_time
 
 log = logging.getLogger("streamguard")

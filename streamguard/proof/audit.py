@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.proof.audit_pipelines import Pipeline
 from streamguard.proof.audit_reports import PipelineAudit, TableAudit
 from streamguard.proof.audit_search import Search
-from streamguard.ticks import TickReader
 from streamguard.validation.rules import whole_number
 
 DEFAULT_RUNS = 50

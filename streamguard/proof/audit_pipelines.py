@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from streamguard.columns import concat, make_table, to_arrow
 from streamguard.errors import InputError, suggestion
+from streamguard.plain import TickReader, as_arrow
 from streamguard.proof.audit_ticks import Ticks
 from streamguard.sources.files import find_files
+from streamguard.sources.merging import end_to_end, without_echoes
 from streamguard.store.catalog import connect
-from streamguard.ticks import BATCH_ROWS, NUMBERS, TickReader, as_arrow, in_time_order
+from streamguard.ticks import NUMBERS, in_time_order
 
 FRAMES = ("pandas", "polars", "arrow")
 _KINDS = {"quotes": ("bid", "ask", "bid_size", "ask_size"), "trades": ("price", "size", "side")}
@@ -131,7 +133,7 @@ def _is_files(value: Any) -> bool:
 def _read(names: Any, reader: TickReader) -> pa.Table:
     """Plain ticks in time order, with `seq` to tell apart those that share a stamp."""
     files = find_files(names, reader)
-    ticks = in_time_order(concat([batch for file in files for batch in file.batches(BATCH_ROWS)]))
+    ticks = without_echoes(in_time_order(concat(list(end_to_end(files)))))
     columns = {
         "time": ticks["recv_time"],
         "symbol": ticks["symbol"].cast(pa.string()),

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from streamguard.columns import Array, from_text, present, to_arrow, to_numpy, whole
 from streamguard.errors import InputError, RowError, suggestion
+from streamguard.headers import find_columns
 from streamguard.stamps import StampReader
-from streamguard.ticks import find_columns
 from streamguard.times import UNITS
 
 _BREAK = 5 * UNITS["m"]  # A longer silence may be the end of a session.

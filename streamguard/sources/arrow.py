@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from streamguard.columns import to_arrow, to_numpy, whole, with_columns
 from streamguard.errors import InputError, RowError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, by_way_of
 from streamguard.sources.building import taker_sides
 from streamguard.sources.csv_blocks import NUMBER, WHOLE, filled, first_row, read_columns
 from streamguard.sources.raw import RawFile
 from streamguard.stamps import convert
-from streamguard.ticks import TickReader
 
 CLOCK = "the exchange's stamp"
 _NAME = re.compile(

@@ -15,6 +15,7 @@ from streamguard.book_messages import levels
 from streamguard.columns import Array, nan_as_null, to_arrow, to_text
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, Place, by_way_of
 from streamguard.sources.building import (
     Trades,
@@ -26,7 +27,6 @@ from streamguard.sources.building import (
 )
 from streamguard.sources.lines import line_place, numbered_blocks, numbered_lines, require_short
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 CLOCK = "receive time (the start of each line)"
 _BYTES_PER_ROW = 8  # Decoded messages are Python objects, so a block is kept small.

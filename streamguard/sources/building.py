@@ -8,8 +8,8 @@ import pyarrow as pa
 from streamguard.book_messages import levels
 from streamguard.columns import Array, make_table, nan_as_null, to_arrow
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Place
-from streamguard.ticks import TickReader
 from streamguard.times import UNITS, parse_time
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text
 from streamguard.errors import InputError, missing_extra
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, Place, by_way_of, numbered
 from streamguard.sources.building import (
     Side,
@@ -23,7 +24,6 @@ from streamguard.sources.building import (
     trade_columns,
 )
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 from streamguard.times import UNITS, parse_time
 
 CLOCK, UNIT = "receive time (ts_recv)", "epoch nanoseconds"

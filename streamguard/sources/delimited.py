@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from streamguard.columns import TEXT, TIME
 from streamguard.headers import known_columns
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_blocks import NUMBER, STRING, WHOLE, Head, find_head, read_columns
 from streamguard.sources.formats import unknown_format
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import NUMBERS, WORDS, TickReader
+from streamguard.ticks import NUMBERS, WORDS
 
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
 # Times that pyarrow can convert as it parses, which saves a pass over them.

@@ -8,10 +8,10 @@ import numpy as np
 
 from streamguard.columns import TIME, Array, to_arrow
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.building import plain_table, required
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 from streamguard.times import UNITS, parse_time
 
 CLOCK, UNIT = "the vendor's one stamp", "milliseconds into the hour"

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamguard.columns import to_arrow, with_columns
 from streamguard.errors import InputError, RowError
+from streamguard.plain import TickReader, as_arrow
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.finding import expand
 from streamguard.sources.fingerprint import FileHash, Fingerprint
@@ -20,7 +21,6 @@ from streamguard.sources.formats import Format, chosen_format, detected_format
 from streamguard.sources.naming import Naming
 from streamguard.sources.raw import RawFile, blaming
 from streamguard.sources.survey import Survey
-from streamguard.ticks import TickReader, as_arrow
 
 
 @dataclass

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from streamguard.errors import InputError, suggestion
+from streamguard.plain import TickReader
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 # In the order in which they are tried. The first are known by their names alone.
 _VENDORS = (

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_blocks import NUMBER, STRING, first_row, read_columns, starts_bare
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 CLOCK = "the vendor's one stamp"
 _VENDORS_NAME = re.compile(r"(?:DAT|HISTDATA_COM)_[A-Z]+_([A-Z0-9]+)_")

@@ -12,10 +12,10 @@ import pyarrow.json as arrow_json
 
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.lines import line_place, numbered_blocks, numbered_lines, require_short
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 _BYTES_PER_ROW = 60
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from streamguard.columns import Array, nan_as_null, to_arrow
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.building import local_times, plain_table, required
 from streamguard.sources.csv_blocks import NUMBER, filled, first_row, read_columns
 from streamguard.sources.raw import RawFile
 from streamguard.stamps import LOCAL_TIME
-from streamguard.ticks import TickReader
 
 CLOCK, UNIT = "the vendor's one stamp", "milliseconds since midnight"
 _STEP = "tick|second|minute"

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamguard.columns import Array, to_arrow
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, by_way_of
 from streamguard.sources.building import (
     Side,
@@ -21,7 +22,6 @@ from streamguard.sources.building import (
 from streamguard.sources.csv_blocks import NUMBER, filled, first_row, read_columns
 from streamguard.sources.raw import RawFile, blaming
 from streamguard.stamps import LOCAL_TIME
-from streamguard.ticks import TickReader
 from streamguard.times import parse_time
 
 CLOCK, UNIT = "the exchange's stamp", "seconds since midnight"

@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 from streamguard.book_messages import SIDES, UPDATE_IDS
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError
+from streamguard.headers import find_columns
 from streamguard.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
 from streamguard.stamps import StampReader, require_time_of_day
-from streamguard.ticks import find_columns
 
 HEADER_KEY = b"streamguard"
 TIMELY, DELAYED, OVERSIZED, CONNECTION_LOST = range(4)

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from streamguard.columns import Array, from_text, to_text, with_columns
 from streamguard.errors import InputError
-from streamguard.ticks import read_names, symbols_in
+from streamguard.plain import read_names
+from streamguard.ticks import symbols_in
 
 
 @dataclass

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import WORDS, TickReader
+from streamguard.ticks import WORDS
 
 
 def detect(file: RawFile) -> bool:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.columns import Array, from_text, to_numpy
-from streamguard.ticks import TickReader, values
+from streamguard.plain import TickReader
+from streamguard.ticks import values
 from streamguard.times import EARLIEST, LATEST
 
 _COUNTS = (

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from streamguard.columns import TEXT
 from streamguard.errors import InputError
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_blocks import NUMBER, STRING, first_row, read_columns, starts_bare
 from streamguard.sources.raw import RawFile
-from streamguard.ticks import TickReader
 
 CLOCK = "the vendor's one stamp"
 _TICK = re.compile(rb'(?m)^\s*"?[A-Z]{3}/[A-Z]{3}\W{1,3}\d{8} \d\d:\d\d')
