@@ -184,7 +184,8 @@ class Guard:
         self.commit()
 
     def require_room(self, ticks: pa.Table) -> None:
-        _require_room("symbols", self.ledger.symbols, symbols_in(ticks), MAX_SYMBOLS)
+        if len(self.ledger.symbols) + len(from_text(ticks["symbol"])[1]) > MAX_SYMBOLS:
+            _require_room("symbols", self.ledger.symbols, symbols_in(ticks), MAX_SYMBOLS)
         if "source" in ticks.column_names:
             _require_room(
                 "sources", self.ledger.sources, from_text(ticks["source"])[1], MAX_SOURCES

@@ -26,12 +26,17 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
     """Write rows of the table `name`, for the commit `snapshot` or a later one to add."""
     size = rows.nbytes
     rows = rows.select([c for c in rows.column_names if rows[c].null_count < len(rows)])
+    # A column that is declared to have no nulls is written a fifth faster.
+    schema = pa.schema(
+        field.with_nullable(rows[field.name].null_count > 0) for field in rows.schema
+    )
+    rows = pa.Table.from_arrays(rows.columns, schema=schema)
     counters = [f.name for f in rows.schema if pa.types.is_timestamp(f.type) or f.type == "int64"]
-    # Quoted prices and sizes repeat, and so suit dictionaries. What the engine computes does not.
+    # Sizes and levels repeat, and so suit dictionaries. For other numbers, zstd alone is faster.
     repeating = [
         f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
         for field in rows.schema
-        if field.name not in counters and (name == "ticks" or field.type != "double")
+        if field.name not in counters and (field.name.endswith("size") or field.type != "double")
     ]
     sink = pa.BufferOutputStream()
     pq.write_table(
@@ -39,6 +44,8 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
         sink,
         compression="zstd",
         row_group_size=_ROW_GROUP,
+        max_rows_per_page=_ROW_GROUP,
+        write_batch_size=_ROW_GROUP // 4,
         use_dictionary=repeating,
         column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
         write_statistics=[column for column in _FILTERED if column in rows.column_names],
