@@ -1,6 +1,7 @@
 """`verify` passes what is honest, and names each planted fault."""
 
 import json
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from support import SPEC, START, S, cli, make_store, random_ticks, steady
 import streamguard as sg
 from streamguard import recording
 from streamguard.engine import driver
+from streamguard.proof import rules
 from streamguard.store.certificate import METADATA_KEY, hash_rows
 from streamguard.store.writer import Writer
 
@@ -204,3 +206,12 @@ def test_an_engine_that_looks_one_tick_ahead_is_caught(path, monkeypatch):
     assert any(
         "X at 2024" in f and "micro is" in f and "stopped at t0" in f for f in verdict.faults
     )
+
+
+def test_a_fault_is_found_among_many_symbols(path, monkeypatch):
+    monkeypatch.setattr(rules, "_FEWEST_GATHERED", 2)
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    take = recording.Recorder.take_samples
+    monkeypatch.setattr(recording.Recorder, "take_samples", lambda r, t: take(r, t[:-1]))
+    make_store(path, [tick for symbol in "ABC" for tick in steady(0, 20, symbol)], SPEC)
+    assert [fault[:27] for fault in sg.verify(path).faults] == ["C at 2024-05-01T13:00:15Z: "]

@@ -14,6 +14,7 @@ from streamguard.store.tables import columns_of
 from streamguard.times import format_time
 
 MOST_FAULTS = 10
+_GATHERED_ROWS, _FEWEST_GATHERED = 4_000_000, 25
 _FEATURES_IN_SQL = ("imbalance", "spread", "momentum", "volatility")
 
 
@@ -57,8 +58,7 @@ class Checker:
         """Check that every sample of these symbols follows from the ticks."""
         spec = self.snapshot.spec
         sampler = next(k for k, v in msgspec.structs.asdict(spec.sampling).items() if v is not None)
-        for symbol in symbols:
-            one = {"symbol": literal(symbol)}
+        for symbol, one in self._in_turn(symbols):
             for name in ("updates", f"sampling_{sampler}", "expected"):
                 self.connection.execute(self.query(name, one))
             for name in ("ticks", "samples", "labels"):
@@ -72,6 +72,20 @@ class Checker:
                         "window": literal(feature.window or 0),
                     }
                     yield from self._faults_of(symbol, "features", one | which)
+
+    def _in_turn(self, symbols: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each symbol with its values. Small ones are read from the store many at a time."""
+        commit, known = self.snapshot.commit, len(self.snapshot.head.ledger().symbols)
+        at_once = max(_GATHERED_ROWS * known // (commit.ticks + commit.samples + 1), 1)
+        for start in range(0, len(symbols), at_once):
+            group, tables = symbols[start : start + at_once], {}
+            if len(group) >= _FEWEST_GATHERED:
+                self.connection.execute(
+                    self.query("gather", {"symbols": ", ".join(map(literal, group))})
+                )
+                tables = {"stored_ticks": "gathered_ticks", "stored_samples": "gathered_samples"}
+            for symbol in group:
+                yield symbol, tables | {"symbol": literal(symbol)}
 
     def symbols(self) -> list[str]:
         tables = (self.values[name] for name in ("stored_ticks", "stored_samples", "checked"))
