@@ -7,6 +7,7 @@ a model and "deploy".
 
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 from benchmarks import measure
@@ -16,7 +17,6 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 import streamguard as sg
 from streamguard.evaluation.desk import HORIZON_MINUTES, MINUTE_VOLATILITY, simulate_desk
-from streamguard.proof.audit_reports import PipelineAudit
 
 
 class Oracle(RegressorMixin, BaseEstimator):
@@ -71,7 +71,7 @@ def trial(seed, edge_bps, options):
         correlation=CORRELATION,
     )
     table = desk.table
-    vouched = PipelineAudit({}, table.column_names, {}, {}, 0, [], table)
+    vouched = SimpleNamespace(leaks={}, passed=table.column_names, untested={}, output=table)
     result = sg.evaluate(table, audit=vouched, cpcv=None, n_jobs=1, seed=seed, **options)
     predicted = result.predictions
     expected_bps = edge_bps * np.sign(table["imbalance"].to_numpy()[-len(predicted) :])
