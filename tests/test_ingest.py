@@ -30,6 +30,7 @@ from test_formats import write, zipped
 import streamguard as sg
 from streamguard import limits
 from streamguard.sources import merging
+from streamguard.sources.finished import read_finished
 
 HEADER = "time,symbol,bid,ask,bid_size,ask_size"
 TIMES = [datetime(2024, 5, 13, 11, 59, 59, 250_000, UTC) + timedelta(seconds=n) for n in range(3)]
@@ -379,3 +380,15 @@ def test_newest_first_is_sorted_unless_ties_make_it_ambiguous(path, tmp_path):
     with pytest.raises(sg.InputError, match="newest to oldest"):
         sg.ingest(path, as_parquet(tmp_path / "a.parquet", [ticks[-1], *ticks[::-1]]))
     assert sg.ingest(path, as_parquet(tmp_path / "b.parquet", ticks[::-1])).ticks == 40
+
+
+def test_a_finished_table_is_read_as_people_save_it(tmp_path):
+    clean = "t0,t1,symbol,ret,x\n2024-05-13T10:00Z,2024-05-13T10:01Z,NA,0.25,\n"
+    saved = (
+        "Labels\n\nT0;T1;Symbol;Ret;x\r\n13.05.2024 10:00;13.05.2024 10:01; NA;0,25;\r\n;;;;\r\n"
+    )
+    found = []
+    for number, content in enumerate((clean, saved)):
+        (file := tmp_path / f"{number}.csv").write_text(content)
+        found.append(read_finished(file).to_pylist())
+    assert found[0] == found[1] and (found[0][0]["symbol"], found[0][0]["ret"]) == ("NA", 0.25)

@@ -119,16 +119,8 @@ def load_named(target: str) -> Any:
 
 
 def _table(target: str) -> Any:
-    import pyarrow as pa
-    from pyarrow import csv, parquet
+    from streamguard.sources.finished import read_finished
 
     if target.lower().endswith((".sql", ".py")) or ".py:" in target:
         raise InputError(f"a pipeline is audited on ticks: streamguard audit {target} FILE...")
-    with open(target, "rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    try:
-        if is_parquet:
-            return parquet.read_table(target)
-        return csv.read_csv(target, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-    except pa.ArrowException as error:
-        raise InputError(f"{target}: this is no table in CSV or Parquet: {error}") from None
+    return read_finished(Path(target))

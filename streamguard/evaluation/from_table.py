@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from streamguard.columns import Array, present, to_numpy
 from streamguard.errors import InputError, suggestion
 from streamguard.evaluation.dataset import Dataset, Quotes, listed, require_enough_rows
+from streamguard.sources.finished import read_finished
 from streamguard.spec import SAMPLE_COLUMNS
 from streamguard.times import UNITS
 from streamguard.validation import inputs
@@ -24,12 +23,9 @@ _NOT_FEATURES = {*SAMPLE_COLUMNS, "weight", *_SPREADS, "quoted_size"}
 
 def as_table(source: Any) -> pa.Table:
     """From Arrow, pandas, Polars, a dict of columns, or a Parquet or CSV file."""
+    source = read_finished(source) if isinstance(source, Path) else source
     try:
-        if isinstance(source, Path):
-            with source.open("rb") as file:
-                is_parquet = file.read(4) == b"PAR1"
-            table = (pa.parquet.read_table if is_parquet else pa.csv.read_csv)(source)
-        elif hasattr(source, "iloc"):
+        if hasattr(source, "iloc"):
             named = any(source.index.names)
             table = pa.Table.from_pandas(source.reset_index(drop=not named), preserve_index=False)
         elif hasattr(source, "to_arrow"):  # Polars would otherwise give text that cannot be sorted.
@@ -39,7 +35,7 @@ def as_table(source: Any) -> pa.Table:
     except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             "give a store, or a table with the columns t0, t1, ret and features. This "
-            f"{'file' if isinstance(source, Path) else type(source).__name__} is neither: {error}"
+            f"{type(source).__name__} is neither: {error}"
         ) from None
     if len(set(table.column_names)) < table.num_columns:
         raise InputError("two of the table's columns have the same name. Rename one")

@@ -29,7 +29,7 @@ _START_WITHIN_LINES = 100
 _TITLE_BYTES = 1000
 _SAMPLE_LINES = 200
 _BYTES_PER_ROW = 50
-_NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "-"]
+NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "-"]
 # A mark that cannot be grouping thousands, because of the digits around it.
 _DECIMAL_MARK = re.compile(r"(?:^\D*0|\d{4})([.,])\d+\D*$|([.,])(?:\d{1,2}|\d{4,})\D*$")
 
@@ -211,7 +211,7 @@ class _Parser:
 
     def _plain_numbers(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim(text, ' \t\xa0$€£¥"')
-        nulls = "|".join(map(re.escape, _NULLS))
+        nulls = "|".join(map(re.escape, NULLS))
         text = pc.if_else(
             pc.match_substring_regex(text, f"^({nulls})$"), pa.nulls(len(text), text.type), text
         )
