@@ -3,12 +3,16 @@
 A task may be run twice, if its worker dies, so it must leave nothing but its result to be used.
 """
 
+import gc
 import os
 import pickle
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from streamguard import __version__
@@ -32,7 +36,7 @@ class Workers:
         """The tasks' results in their order, or the first one's error."""
         if self.client is None:
             with ThreadPoolExecutor(self.count, "streamguard-task") as pool:
-                return list(pool.map(_call, tasks))
+                return list(pool.map(lambda task: task(), tasks))
         return list(self.results(tasks))
 
     def results(self, tasks: Sequence[Callable[..., Item]], *shared: Any) -> Iterator[Item]:
@@ -46,7 +50,7 @@ class Workers:
                 self.client.submit(pickle.loads, cloudpickle.dumps(each), pure=False)
                 for each in shared
             ]
-        futures = [self.client.submit(_call, task, *given, pure=False) for task in tasks]
+        futures = [self.client.submit(on_worker, task, *given, pure=False) for task in tasks]
         try:
             yield from (future.result() for future in futures)
         except KilledWorker:
@@ -57,8 +61,32 @@ class Workers:
             self.client.cancel(futures)
 
 
-def _call(task: Callable[..., Item], *shared: Any) -> Item:
+def on_worker(task: Callable[..., Item], *shared: Any) -> Item:
+    if sys.version_info < (3, 12):
+        _sample_stacks_without_collecting()
     return task(*shared)
+
+
+@cache
+def _sample_stacks_without_collecting() -> None:
+    """Keep Dask's profiler from deadlocking a worker (CPython issue 106883).
+
+    Python 3.11 may collect garbage inside `sys._current_frames`, and so hand over the GIL while it
+    holds the lock on the list of threads. A thread that then ends waits for that lock with the GIL.
+    """
+    current_frames, one_at_a_time = sys._current_frames, threading.RLock()
+
+    def without_collecting() -> Any:
+        with one_at_a_time:
+            was_enabled = gc.isenabled()
+            gc.disable()
+            try:
+                return current_frames()
+            finally:
+                if was_enabled:
+                    gc.enable()
+
+    sys._current_frames = without_collecting
 
 
 def _version() -> str:

@@ -16,6 +16,7 @@ from test_own_features import MIXED, funding
 import streamguard as sg
 from streamguard.plain import as_arrow
 from streamguard.sources.simulation import simulate
+from streamguard.workers import workers
 
 EVERYTHING = [
     "FROM samples ORDER BY t0, symbol",
@@ -150,3 +151,34 @@ def test_evaluate(cluster):
         sg.evaluate(table, cpcv=None, scheduler=s).to_dict() for s in (None, cluster.address)
     )
     assert alone == shared
+
+
+# A collection starts at each allocation. One inside the sampling needs the lock that it holds.
+SAMPLING = """
+import _thread, faulthandler, gc, sys, threading
+from streamguard.workers import on_worker
+
+def sample():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    gc.callbacks.append(lambda *_: _thread.start_new_thread(int, ()))
+    gc.set_threshold(1)
+    faulthandler.dump_traceback_later({patience}, exit=True)
+    kept = [(lambda: sys._current_frames())() for _ in range(20)]
+    gc.callbacks.clear()
+    assert gc.isenabled() and all(threading.get_ident() in frames for frames in kept)
+
+{call}
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 has this deadlock")
+def test_the_profiler_cannot_deadlock_a_worker(cluster):
+    def outcome(call, patience):
+        code = SAMPLING.format(call=call, patience=patience)
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert outcome("on_worker(sample)", 60).returncode == 0
+    with workers(cluster.address) as pool:
+        assert pool.run([lambda: sys._current_frames.__name__]) == ["without_collecting"]
+    if sys.version_info < (3, 11, 9):  # Some later releases have a fix of their own.
+        assert "Timeout" in outcome("sample()", 1).stderr

@@ -71,11 +71,9 @@ def replay_faults(
     yield from checker.differences(replayed, "a replay", _TOLERANCE, values=checked)
     for seen, names in ((replay.seen, pinned.spec.kernel_features), (windows.seen, windows.names)):
         if names:
-            # Through a file, so that DuckDB's threads never need the GIL to free NumPy's memory.
-            pq.write_table(_as_table(seen, list(names)), file := scratch / f"{next(numbers)}.seen")
-            at_stops = f"read_parquet({literal(glob.escape(str(file)))})"
+            connection.register("seen_at_stops", _as_table(seen, list(names)))
             yield from checker.differences(
-                f"(SELECT *, NULL::VARCHAR AS outcome, t0 AS known_time FROM {at_stops})",
+                "(SELECT *, NULL::VARCHAR AS outcome, t0 AS known_time FROM seen_at_stops)",
                 "a replay that stopped at t0",
                 _TOLERANCE,
                 only=list(names),
