@@ -32,6 +32,10 @@ def mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
 def check_file_ticks(before: Ledger, rebuild_arguments: str, ticks: pa.Table) -> None:
     """Refuse a batch of a file that has a stray time, or that the store has already passed."""
     _refuse_disorder(ticks)
+    refuse_behind(before, ticks, f"To take it in, run: streamguard rebuild {rebuild_arguments}")
+
+
+def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
     if not before.symbols:
         return
     positions, symbols = from_text(ticks["symbol"])
@@ -51,8 +55,7 @@ def check_file_ticks(before: Ledger, rebuild_arguments: str, ticks: pa.Table) ->
         raise RowError(
             row,
             f"its time {format_time(times[row])} is older than what the store has for "
-            f"{symbols[positions[row]]!r}, which reaches {format_time(floor[row])}. "
-            f"To take it in, run: streamguard rebuild {rebuild_arguments}",
+            f"{symbols[positions[row]]!r}, which reaches {format_time(floor[row])}. {advice}",
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.admission import mark_future
+from streamguard.admission import mark_future, refuse_behind
 from streamguard.columns import TIME, Array, from_text, to_arrow, to_text, with_columns
 from streamguard.errors import DamagedStore, InputError, RowError
 from streamguard.headers import is_stamped
@@ -21,7 +21,7 @@ from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamguard.plain import TickReader
 from streamguard.sequencing import sequence
 from streamguard.sources import messages as wire
-from streamguard.sources.messages import Header, JsonTick, Message
+from streamguard.sources.messages import Answer, Header, JsonTick, Message
 from streamguard.store import journal
 from streamguard.ticks import values
 from streamguard.times import UNITS, parse_time
@@ -30,13 +30,10 @@ if TYPE_CHECKING:
     from streamguard.guard import Guard
 
 _REMEMBERED_RUNS = 16
-
-
-class Confirmation(NamedTuple):
-    """The answer to one run of a Publisher."""
-
-    seq: int  # everything up to this number is on disk
-    resend_attempt: int | None  # the attempt in which a batch went missing
+_BEHIND_ADVICE = (
+    "Publish only newer ticks, with a symbol's quotes and trades in one command. "
+    "`streamguard rebuild` takes in older ones"
+)
 
 
 class _Parcel(NamedTuple):
@@ -53,8 +50,9 @@ class Intake:
         # Parcels of one shape wait here, to be converted together.
         self._parcels: list[_Parcel] = []
         self._shape: pa.Schema | None = None
+        self._only_run: str | None = None  # of files, if all the ticks that wait are its own
         self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
-        self.confirmations: dict[str, Confirmation] = {}  # by run, until the service sends them
+        self.confirmations: dict[str, Answer] = {}  # by run, until the service sends them
         self.clock_offsets: dict[str, int] = {}  # by source: its clock less ours, at arrival
 
     def accept(self, group: int, messages: list[Message]) -> None:
@@ -117,8 +115,11 @@ class Intake:
         last = source.runs.get(header.run)
         if header.first > (last or 0) + 1 >= header.oldest:
             # It still holds what is missing, and will send that and then this batch again.
-            self.confirmations[header.run] = Confirmation(last or 0, header.attempt)
+            self._answer(header.run, Answer(last or 0, header.attempt))
             return
+        fresh = ticks.slice(min(max((last or 0) + 1 - header.first, 0), len(ticks)))
+        if header.from_files and len(fresh):
+            self._refuse_behind(fresh, header.run, last or 0)
         if header.count and (last is None or header.first > last + 1):
             # Either these ticks are gone for good, or the collector has restarted.
             lost = 0 if last is None else header.first - last - 1
@@ -133,14 +134,8 @@ class Intake:
             if header.gap:
                 self._convert_waiting()
                 self._guard.report_gap(header.gap)
-            if repeated < len(ticks):
-                parcel = _Parcel(
-                    message,
-                    ticks.slice(repeated) if repeated else ticks,
-                    header,
-                    header.first + repeated,
-                )
-                self._queue(parcel, ticks.schema)
+            if len(fresh):
+                self._queue(_Parcel(message, fresh, header, header.first + repeated), ticks.schema)
             last = source.last_seq = header.first + header.count - 1
             source.runs.pop(header.run, None)
             source.runs[header.run] = last
@@ -148,7 +143,25 @@ class Intake:
                 del source.runs[next(iter(source.runs))]
         if header.heartbeat is not None and header.first <= last + 1:
             self._beat(message, header.heartbeat, header.symbols)
-        self.confirmations[header.run] = Confirmation(last, None)
+        self._answer(header.run, Answer(last))
+
+    def _answer(self, run: str, answer: Answer) -> None:
+        """The latest answer stands for those before it, but must not hide a refusal."""
+        if self.confirmations.get(run, Answer(0)).refusal is None:
+            self.confirmations[run] = answer
+
+    def _refuse_behind(self, ticks: pa.Table, run: str, last: int) -> None:
+        """A file's old trades would take the clock's time, and count again in that instant."""
+        if self._only_run != run:  # A run is in time order, so its own ticks can be left waiting.
+            self._convert_waiting()
+            self._guard.drain()
+            self._only_run = run
+        try:
+            refuse_behind(self._guard.ledger, self._reader.read(ticks), _BEHIND_ADVICE)
+        except InputError as error:
+            problem = error.problem if isinstance(error, RowError) else str(error)
+            self._answer(run, Answer(last, refusal=problem))
+            raise InputError(problem) from None
 
     def _source(self, name: str) -> SourceLedger:
         sources = self._guard.ledger.sources
@@ -157,6 +170,8 @@ class Intake:
         return sources.get(name) or sources.setdefault(name, SourceLedger())
 
     def _queue(self, parcel: _Parcel, shape: pa.Schema | None) -> None:
+        if parcel.header is None or parcel.header.run != self._only_run:
+            self._only_run = None
         if self._parcels:
             alike = shape is self._shape or (
                 shape is not None

@@ -80,6 +80,7 @@ class Ledger(Struct):
     values_closed: int | None = None  # Samples up to here have read the external values.
     waiting: int = 0  # matured samples that still lack a feature
     waiting_from: int | None = None  # the earliest `known_time` among them
+    has_depth: bool = False  # whether any quote has come with the levels of a book
     failure: str | None = None  # of a custom feature
     journal: int = 0  # the last group of messages that is committed
     rejected: int = 0
@@ -100,6 +101,7 @@ class Ledger(Struct):
     def merge(self, part: "Ledger") -> None:
         """Take in what was recorded elsewhere for some of the symbols."""
         self.symbols |= part.symbols
+        self.has_depth |= part.has_depth
         self.silences = dict(Counter(self.silences) + Counter(part.silences))
         ours, theirs = self.schedule, part.schedule
         ours.entering = dict(Counter(ours.entering) + Counter(theirs.entering))

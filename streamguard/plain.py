@@ -32,16 +32,20 @@ from streamguard.headers import (
 )
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.stamps import (
+    LOCAL_TIME,
     StampReader,
     convert,
     has_date,
     has_time_of_day,
     joined,
+    refuse_shortened,
     require_time_of_day,
+    stops_at_minutes,
 )
-from streamguard.times import UNITS, Duration, format_duration
+from streamguard.times import UNITS, Duration, format_duration, parse_time
 
 _SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "1.0": 1, "-1.0": -1, "sell": -1, "s": -1, "-1": -1}
+_MOST_IN_ONE_SNAPSHOT = 3  # a bid, an ask and a trade, each in a row of its own
 _NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
 
 
@@ -182,6 +186,8 @@ class TickReader:
             )
         if "price" in ticks:
             ticks["kind"] = to_arrow(_kinds(ticks))
+        if self.bar_stamp is None and stops_at_minutes(whole(table.column(found["time"]))):
+            _refuse_lost_seconds(ticks)
         book_messages.mark_messages(ticks)
         if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():
             raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
@@ -237,6 +243,7 @@ class TickReader:
 
     def _with_dates(self, times: pa.Array, table: pa.Table, at: int, dates_at: int | None) -> Any:
         """The time column, joined to its date if it has only times of day."""
+        refuse_shortened(times)
         if not has_date(times):
             if dates_at not in (None, at):
                 self.found["time"] = f"{table.column_names[dates_at]} + {self.found['time']}"
@@ -254,9 +261,20 @@ class TickReader:
             )
         return times
 
+    def _on_date(self, stamps: StampReader, column: pa.Array) -> pa.Array:
+        """The times. Given a date, numbers that fall within a day count from its midnight."""
+        times = stamps.read(column)
+        if self.date is None or times.null_count == len(times):
+            return times
+        offsets = to_numpy(times)
+        if offsets.min() < 0 or offsets.max() > UNITS["d"]:
+            return times
+        stamps.spelling = stamps.spelling.removeprefix("epoch ") + " since midnight"
+        return stamps.read(to_arrow(offsets + parse_time(self.date), LOCAL_TIME, present(times)))
+
     def _convert(self, name: str, column: pa.Array) -> pa.Array:
         if name in self._stamps:
-            column = self._stamps[name].read(column)
+            column = self._on_date(self._stamps[name], column)
         elif name in ("symbol", "source"):
             column = read_names(column)
         elif name in book_messages.COLUMNS:
@@ -333,6 +351,22 @@ def _sequence_numbers(column: pa.Array) -> pa.Array:
     if wrong.any():
         raise RowError(int(wrong.argmax()), "it must be between 0 and 2^62")
     return column
+
+
+def _refuse_lost_seconds(ticks: dict[str, pa.Array]) -> None:
+    """Taken as they are, a minute's ticks would all be known from its first instant."""
+    minutes = to_numpy(ticks["recv_time"]) // UNITS["m"]
+    positions, symbols = from_text(ticks["symbol"])
+    _, first_rows, counts = np.unique(
+        minutes * len(symbols) + positions, return_index=True, return_counts=True
+    )
+    if counts.max() > _MOST_IN_ONE_SNAPSHOT:
+        raise RowError(
+            int(first_rows[counts.argmax()]),
+            f"its time has no seconds, and {counts.max():,} ticks of its symbol share that minute. "
+            "Spreadsheets drop seconds: format the column as yyyy-mm-dd hh:mm:ss.000, and save "
+            "again. To count ticks from their minute's end, give --bar-stamp start --bar-length 1m",
+        )
 
 
 def _kinds(ticks: dict[str, pa.Array]) -> Array:

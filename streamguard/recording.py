@@ -17,7 +17,7 @@ from streamguard.columns import (
 )
 from streamguard.completing import Completer
 from streamguard.engine import boundaries
-from streamguard.engine.depth import Assembler
+from streamguard.engine.depth import DEPTH_COLUMNS, Assembler
 from streamguard.engine.driver import Engine, make_feed
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import NEVER, Feed
@@ -71,6 +71,8 @@ class Recorder:
         ticks, spans = self.assembler.assemble(ticks, spans)
         if len(ticks) == 0:
             return
+        if DEPTH_COLUMNS[0] in ticks.column_names:
+            self.ledger.has_depth |= ticks[DEPTH_COLUMNS[0]].null_count < len(ticks)
         feed = self.engine.feed(ticks)
         ledgers = [self.ledger.symbols.setdefault(span[0], SymbolLedger()) for span in spans]
         self.engine.run(feed, spans)

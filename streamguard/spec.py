@@ -27,6 +27,7 @@ WINDOW_KINDS = (
     "tick_count",
     "time_since_gap",
 )
+TRADE_KINDS = ("trade_flow", "vwap_offset")
 DEPTH_KINDS = ("depth_imbalance", "depth_price_offset")
 FEATURE_KINDS = (*INSTANT_KINDS, *WINDOW_KINDS, *DEPTH_KINDS, "custom", "external")
 OTHER_SYMBOL_KINDS = ("imbalance", "spread", "momentum", "volatility", "custom")
@@ -409,6 +410,8 @@ def convert(table: Any, kind: type[_Table], place: str = "") -> Any:
         return msgspec.convert(table, kind, dec_hook=lambda _, text: _duration_or_none(text))
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
+        if problem.startswith("Expected `float` >= 1e-06"):
+            problem = "it must be from 0.000001 up. A stop loss too is written without a minus"
         key = (place + path.rstrip("`")).lstrip(".")
         raise InputError(f"{key}: {problem}" if key else problem) from None
 

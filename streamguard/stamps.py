@@ -41,6 +41,12 @@ _COMPACT_TIME = (
     r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
     r"(?:\d{4}|\d{6}|\d{9}|[T _-]\d\d:?\d\d(?::?\d\d[.:]?\d{0,9})?)?"
 )
+_SPREADSHEET_DAYS = range(25_569, 73_051)  # 1970 to 2100
+# How a spreadsheet saves a time that it does not show whole, and what is then lost.
+_SHORTENED = {
+    r"\d([.,]\d{1,7})?E\+\d\d": "which is rounded. Format the column as a number",
+    r"\d\d:\d\d[.,]\d": "which has no hour. Format the column as yyyy-mm-dd hh:mm:ss.000",
+}
 _ISO_DIGITS = b"0000-00-00T00:00:00.000000000"
 _FIXED_ZONE = r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?"
 _DATE_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
@@ -287,6 +293,20 @@ def _first(column: pa.Array) -> str:
     return ""
 
 
+def refuse_shortened(times: pa.Array) -> None:
+    if pa.types.is_string(times.type):
+        first = _first(times)
+        for pattern, problem in _SHORTENED.items():
+            if re.fullmatch(pattern, first):
+                raise RowError(0, f"a spreadsheet has saved {first!r}, {problem}, and save again")
+
+
+def stops_at_minutes(times: pa.Array) -> bool:
+    """Whether times are written with no seconds."""
+    is_text = pa.types.is_string(times.type)
+    return is_text and re.search(r"(^|[ T])\d\d?:\d\d(?![:\d])", _first(times)) is not None
+
+
 def has_date(times: pa.Array) -> bool:
     is_instant = pa.types.is_timestamp(times.type) or pa.types.is_integer(times.type)
     return is_instant or re.match(r"\d\d?:\d\d", _first(times)) is None
@@ -323,9 +343,15 @@ def _unit_of(value: int) -> str | None:
 
 
 def _unknown_unit(value: int) -> str:
+    if value in _SPREADSHEET_DAYS:
+        return (
+            f"the time {value} may be a spreadsheet's number for a day. Format the column as "
+            "yyyy-mm-dd hh:mm:ss.000, and save it again. If it counts seconds since midnight, "
+            "give --date and --time-unit s"
+        )
     return (
         f"the time {value} does not show its unit: in none is it a date from 1973 to 2200. "
-        "Give --time-unit s, ms, us or ns"
+        "Give --time-unit s, ms, us or ns, and --date if it counts from midnight"
     )
 
 

@@ -111,10 +111,10 @@ def workers(scheduler: str | None) -> Iterator[Workers]:
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
             versions = set(client.run(_version).values())
-        except (TimeoutError, ImportError) as error:
-            raise InputError(
-                f"{scheduler} has no worker with streamguard installed: {error}"
-            ) from None
+        except TimeoutError:
+            raise InputError(f"no worker joined {scheduler} in {_WORKER_SECONDS} s") from None
+        except ImportError as error:
+            raise InputError(f"a worker of {scheduler} lacks streamguard: {error}") from None
         if versions != {__version__}:
             raise InputError(
                 f"this is streamguard {__version__}, and the workers have {', '.join(versions)}"

@@ -169,6 +169,17 @@ def test_the_command(store, tmp_path):
     assert "folder that exists" in refused.stderr
 
 
+def test_a_report_replaces_only_an_earlier_one(store, tmp_path):
+    result, mine = sg.evaluate(store, cpcv=None, folds=2), tmp_path / "train.parquet"
+    for _ in range(2):
+        result.save_report(tmp_path / "report.html")
+    store.export(mine)
+    assert "not an earlier report" in cli("evaluate", store.path, "-o", mine, status=2).stderr
+    with pytest.raises(sg.InputError, match="not an earlier report"):
+        result.save_report(mine)
+    assert sg.verify(store.path, mine).ok
+
+
 def test_a_model_is_saved_with_its_certificate_and_scored_as_labels_mature(path, ticks):
     models = path.with_name("store-models")
     store = pushed(path, ticks[:13_000])

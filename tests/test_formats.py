@@ -16,6 +16,7 @@ import pytest
 from support import cli, contents, make_store, query, rows, steady
 
 import streamguard as sg
+from streamguard.sources.echoes import TAGS
 from streamguard.sources.files import find_files
 from streamguard.times import parse_time
 
@@ -45,7 +46,7 @@ def ticks(folder, files, batch_rows=1000, **options):
         {
             name: value
             for name, value in row.items()
-            if value is not None and name not in ("kind", "rival")
+            if value is not None and name not in ("kind", *TAGS)
         }
         for file in found
         for batch in file.batches(batch_rows)

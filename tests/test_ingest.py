@@ -392,3 +392,71 @@ def test_a_finished_table_is_read_as_people_save_it(tmp_path):
         (file := tmp_path / f"{number}.csv").write_text(content)
         found.append(read_finished(file).to_pylist())
     assert found[0] == found[1] and (found[0][0]["symbol"], found[0][0]["ret"]) == ("NA", 0.25)
+
+
+def trades_file(path, seconds, price=lambda second: 100 + second % 7):
+    lines = [f"{START + second * 10**9},X,{price(second)},5\n" for second in seconds]
+    path.write_text("time,symbol,price,size\n" + "".join(lines))
+    return path
+
+
+def test_a_packed_copy_of_a_file_is_skipped(path, tmp_path):
+    plain = trades_file(tmp_path / "b.csv", range(2))
+    packed = tmp_path / "a.csv.gz"
+    packed.write_bytes(gzip.compress(plain.read_bytes()))
+    result = sg.ingest(path, [plain, packed])
+    assert (result.ticks, result.skipped) == (2, [str(packed)])
+    assert sg.ingest(path, [packed, plain]).files == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [(range(50), range(90)), (range(60), range(40, 99)), (range(4), range(4))]
+)
+@pytest.mark.parametrize("in_order", [True, False])
+def test_files_that_repeat_each_others_trades_are_refused(path, tmp_path, one, other, in_order):
+    first = trades_file(tmp_path / "a.csv", one if in_order else [*one[1:], one[0]])
+    second = trades_file(tmp_path / "b.csv", other, lambda second: 100.0 + second % 7)
+    with pytest.raises(sg.InputError, match=r"a.csv and .*b.csv both hold the trades of 'X'"):
+        sg.ingest(path, [first, second])
+    assert not path.exists()
+
+
+def test_two_venues_trades_are_all_kept_though_many_are_alike(path, tmp_path):
+    first = trades_file(tmp_path / "a.csv", range(90))
+    second = trades_file(tmp_path / "b.csv", range(90), lambda s: 100 + s % 7 + (s % 20 == 0))
+    assert sg.ingest(path, [first, second]).ticks == 180
+
+
+@pytest.mark.parametrize(
+    ("stamp", "message"),
+    [
+        ("1.71559E+12", "rounded"),
+        ("30:00.0", "no hour"),
+        ("45425.395833", "spreadsheet's number for a day"),
+        ("5/13/2024 9:30", "no seconds, and 4 ticks"),
+        ("2024-05-13T09:30+02:00", "no seconds"),
+    ],
+)
+def test_times_that_a_spreadsheet_has_cut_are_refused(path, stamp, message):
+    with pytest.raises(sg.InputError, match=f"line 2: .*{message}"):
+        stored(path, "a.csv", "time,symbol,bid,ask\n" + f"{stamp},X,1,2\n" * 4)
+
+
+def test_ticks_stamped_with_their_minute_can_count_from_its_end(path):
+    csv = "time,symbol,bid,ask\n" + "2024-05-01 12:59,X,1,2\n" * 4
+    found = stored(path, "a.csv", csv, bar_stamp="start", bar_length="1m")
+    assert [row["time"] for row in found] == [START] * 4
+
+
+def test_numbers_count_from_the_midnight_of_a_given_date(path):
+    csv = text(lambda t: (t.hour - 4) * 3600 + t.minute * 60 + t.second + 0.25)
+    options = {"date": "2024-05-13", "time_unit": "s", "timezone": "America/New_York"}
+    assert stored(path, "a.csv", csv, **options) == EXPECTED
+
+
+def test_features_with_nothing_to_read_are_named(path):
+    features = {"flow": SPEC["features"]["flow"], "deep": {"kind": "depth_imbalance", "levels": 2}}
+    assert make_store(path, steady(0, 30), SPEC | {"features": features}).status()["notes"] == [
+        "The store has no trades, so there is nothing in flow.",
+        "The store has no order books, so there is nothing in deep.",
+    ]

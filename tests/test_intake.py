@@ -10,7 +10,7 @@ from support import SPEC, START, S, make_store, query, quote, random_ticks, samp
 import streamguard as sg
 from streamguard.intake import Intake
 from streamguard.sources import messages as wire
-from streamguard.sources.messages import Header, Message
+from streamguard.sources.messages import Answer, Header, Message
 from streamguard.store import journal
 
 NOW = START + 1000 * S
@@ -136,10 +136,10 @@ def test_a_publisher_is_asked_for_what_it_still_holds(path):
     intake = take(
         path, [published(1, 2), published(5, 2), published(7, 0, heartbeat=NOW, symbols=["X"])]
     )
-    assert intake.confirmations == {"a": (2, 0)}
+    assert intake.confirmations == {"a": Answer(2, resend_attempt=0)}
     assert sg.open(path).status()["symbols"]["X"]["heartbeat"] is None
     assert take(path, [published(1, 4), published(5, 2), published(5, 2)]).confirmations == {
-        "a": (6, None)
+        "a": Answer(6)
     }
     assert [row["source_seq"] for row in query(path, "FROM quotes ORDER BY seq")] == [
         1,

@@ -87,6 +87,32 @@ def test_publishing_a_file_twice_changes_nothing(path, tmp_path, broker, run, sp
     assert samples(path) == samples(make_store(tmp_path / "pushed", ticks))
 
 
+@pytest.mark.parametrize("second", ["the grown file", "the trades alone"])
+def test_publishing_behind_the_store_is_refused_and_changes_nothing(
+    path, tmp_path, broker, run, spec, second
+):
+    ticks, guard = random_ticks(1, 20_000), run(*spec)
+    trades = [tick for tick in ticks if "price" in tick]
+    first = ticks[:9_000] if second == "the grown file" else [t for t in ticks if "bid" in t]
+    pq.write_table(table(first), tmp_path / "first.parquet")
+    pq.write_table(table(ticks if second == "the grown file" else trades), tmp_path / "2.parquet")
+    cli("publish", tmp_path / "first.parquet", "--broker", broker.url)
+    done = cli("publish", tmp_path / "2.parquet", "--broker", broker.url, status=2)
+    assert "took 0 ticks" in done.stderr and "older than what the store has" in done.stderr
+    guard.stop()
+    assert sg.open(path).status()["ticks"] == len(first)
+    assert samples(path) == samples(make_store(tmp_path / "pushed", first))
+
+
+def test_the_log_counts_every_ignored_tick(path, broker, run):
+    guard = run()
+    broker.send(quote(60, 100), quote(1, 100))
+    guard.until(lambda: "ignoring ticks: 1 late" in guard.log)
+    broker.send(quote(2, 100), quote(3, 100))
+    guard.until_ticks(4).stop()
+    assert "ignoring ticks: 2 late" in guard.log
+
+
 def test_repeats_holes_retained_and_bad_messages(path, broker, run):
     broker.send(quote(0, 100), retain=True)
     guard = run()

@@ -11,6 +11,8 @@ from streamguard.cli import options
 from streamguard.errors import InputError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from streamguard.plain import TickReader
     from streamguard.sources.files import TickFile
     from streamguard.spec import Spec
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 _SYMBOLS = ["ACME", "BOLT", "CORE"]
 _START, _HOURS, _TICKS_PER_SECOND = "2024-05-01T13:30:00Z", 3.1, 24
 _STREAM_SECONDS = 5
+_FILES = {
+    "quotes.csv": ("bid", "ask", "bid_size", "ask_size"),
+    "trades.csv": ("price", "size", "side"),
+}
 _QUERY = (
     "SELECT fold, cutoff, test_start, train_rows, test_rows FROM folds ORDER BY fold DESC LIMIT 6"
 )
@@ -34,8 +40,6 @@ def demo(
     reader: "TickReader",
 ) -> None:
     """Stream a simulated order book, or your files, through a guard, and judge a model on it."""
-    import pyarrow.parquet as pq
-
     from streamguard.cli.output import verdict_text
     from streamguard.cli.reading import sql
     from streamguard.plain import TickReader
@@ -56,8 +60,7 @@ def demo(
         ticks = simulate(
             _SYMBOLS, parse_time(_START), int(_HOURS * 3600 * _TICKS_PER_SECOND), _TICKS_PER_SECOND
         )
-        pq.write_table(ticks, folder / "ticks.parquet")
-        found = find_files(folder / "ticks.parquet", TickReader())
+        found = find_files(_as_files(ticks, folder / "ticks"), TickReader())
         speed, what = (
             _HOURS * 3600 / _STREAM_SECONDS,
             f"three simulated hours of {len(_SYMBOLS)} symbols",
@@ -92,6 +95,16 @@ def demo(
         f"  streamguard ingest my-store YOUR_TICKS.csv --spec {spec_name}\n"
         "  streamguard run live-store --broker embedded --on-retrain 'streamguard retrain'"
     )
+
+
+def _as_files(ticks: "pa.Table", folder: Path) -> list[Path]:
+    """The two files that the README's commands take."""
+    from pyarrow import csv
+
+    folder.mkdir()
+    for name, columns in _FILES.items():
+        csv.write_csv(ticks.select(["time", "symbol", *columns]).drop_null(), folder / name)
+    return [folder / name for name in _FILES]
 
 
 def _evaluate(store: Path, report: Path) -> None:

@@ -64,7 +64,7 @@ def _log_news(service: Service, ended: threading.Event) -> None:
         if ended.wait(0.01):
             return
     seen, summarised_at, last = service.opened_at, time.monotonic(), False
-    warned_at = -math.inf
+    warned_at, warned_of = -math.inf, seen.ledger().ignored
     while not last:
         last = ended.wait(_POLL_SECONDS)
         head = service.guard.writer.head
@@ -78,15 +78,16 @@ def _log_news(service: Service, ended: threading.Event) -> None:
                 log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
                 log.warning("set aside %d bad message(s); see the view rejected_messages", rejected)
-            ignored = head.ledger().ignored - seen.ledger().ignored
-            if ignored.keys() - {"closed"} and time.monotonic() - warned_at > _SUMMARY_SECONDS:
-                warned_at = time.monotonic()
-                log.warning(
-                    "ignoring ticks: %s", ", ".join(f"{n:,} {why}" for why, n in ignored.items())
-                )
             if now["failure"] and now["failure"] != before["failure"]:
                 log.error("%s. Ticks are still stored", now["failure"])
             seen = head
+        if last or time.monotonic() - warned_at > _SUMMARY_SECONDS:
+            ignored = head.ledger().ignored - warned_of
+            if ignored.keys() - {"closed"}:
+                warned_at, warned_of = time.monotonic(), warned_of + ignored
+                log.warning(
+                    "ignoring ticks: %s", ", ".join(f"{n:,} {why}" for why, n in ignored.items())
+                )
         if last or (
             time.monotonic() - summarised_at > _SUMMARY_SECONDS and not sys.stderr.isatty()
         ):

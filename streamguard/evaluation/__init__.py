@@ -4,7 +4,8 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from streamguard.errors import InputError, missing_extra
+from streamguard.errors import missing_extra
+from streamguard.store.files import output_path
 
 
 def require_ml_extra(what: str) -> None:
@@ -13,6 +14,9 @@ def require_ml_extra(what: str) -> None:
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:
-    if not Path(path).parent.is_dir() or Path(path).is_dir():
-        raise InputError(f"cannot write the report {path}: name a file in a folder that exists")
-    return Path(path)
+    return output_path(path, "report", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="streamguard">' in file.read(1000)

@@ -13,18 +13,11 @@ import pyarrow as pa
 from paho.mqtt.enums import CallbackAPIVersion
 
 from streamguard.live.broker import CONFIRMATIONS, Broker, topic
-from streamguard.sources.messages import Header, encode
+from streamguard.sources.messages import Answer, Header, encode
 
 log = logging.getLogger("streamguard")
 _IN_FLIGHT = 64  # messages that the broker has not acknowledged
 _NOTHING = pa.table({})
-
-
-class Answer(msgspec.Struct, omit_defaults=True):
-    """What the guard sends back."""
-
-    seq: int  # everything up to this number is on its disk
-    resend_attempt: int | None = None  # the attempt in which it missed a batch
 
 
 class _Batch(NamedTuple):
@@ -49,6 +42,8 @@ class Outbox:
         self.confirmed = self.dropped = 0
         self.connected = self.unsent_dropped = False
         self.problem = "it did not answer"
+        self.from_files = False  # Only then may the guard refuse a batch.
+        self.refusal: str | None = None
         self.progressed_at = time.monotonic()
         self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
         client.username_pw_set(broker.username, broker.password)
@@ -65,6 +60,8 @@ class Outbox:
     def add(self, ticks: pa.Table | None, gap: list[str]) -> None:
         """Number a batch. Past the capacity, the oldest are given up, and the guard is told."""
         with self.changed:
+            if self.refusal is not None:
+                return
             if self.held == 0:
                 self.progressed_at = time.monotonic()
             table = _NOTHING if ticks is None else ticks
@@ -96,7 +93,9 @@ class Outbox:
                     return
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
-                header = self._header(batch.first, batch.numbers, gap=batch.gap)
+                header = self._header(
+                    batch.first, batch.numbers, gap=batch.gap, from_files=self.from_files
+                )
             self._publish(batch.ticks, header)
 
     def probe(self, heartbeat: int | None, symbols: list[str]) -> None:
@@ -175,7 +174,11 @@ class Outbox:
             for queue in (self._sent, self._unsent):
                 while queue and queue[0].first + queue[0].numbers <= self.confirmed + 1:
                     self.held -= queue.popleft().numbers
-            if answer.resend_attempt == self._attempt:
+            if answer.refusal is not None:
+                self.refusal, self.held = self.refusal or answer.refusal, 0
+                self._sent.clear()
+                self._unsent.clear()
+            elif answer.resend_attempt == self._attempt:
                 self._attempt += 1
                 self._unsent.extendleft(reversed(self._sent))
                 self._sent.clear()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamguard.errors import InputError
 from streamguard.live.broker import Broker
 from streamguard.live.publisher import Publisher
-from streamguard.sources.files import TickFile
+from streamguard.sources.files import TickFile, unseen
 from streamguard.sources.merging import end_to_end, sorted_on_disk
 from streamguard.ticks import values
 from streamguard.times import SECOND
@@ -37,34 +37,38 @@ def publish(
     progress: Callable[[float], None] = lambda share: None,
 ) -> Published:
     """Send ticks in time order with their own stamps, `speed` times as fast as they came."""
-    distinct = {file.sha256: file for file in files}
+    distinct, _ = unseen(files, set())
     # The same files get the same numbers, so that publishing them twice changes nothing.
-    run = hashlib.sha256("".join(distinct).encode()).hexdigest()[:16]
+    run = hashlib.sha256("".join(file.sha256 for file in distinct).encode()).hexdigest()[:16]
     sizes: list[int] = []
 
     def counted(batch: pa.Table) -> pa.Table:
         sizes.append(len(batch))
         return batch
 
-    batches = sorted_on_disk(map(counted, end_to_end(list(distinct.values()))))
-    first = list(
-        islice(batches, 1)
-    )  # This reads every file, so bad input fails before any is sent.
+    batches = sorted_on_disk(map(counted, end_to_end(distinct)))
+    # This reads every file, so bad input fails before any is sent.
+    first = list(islice(batches, 1))
     publisher = Publisher(
         broker, f"files-{run}", run=run, patience=patience, topic_prefix=topic_prefix
     )
     outbox, result = publisher.outbox, Published()
+    outbox.from_files = True
     try:
         outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
         if not outbox.connected:
             raise InputError(f"cannot publish to {broker}: {outbox.problem}")
         for ticks in _paced(chain(first, batches), speed):
             publisher.send_checked(ticks)
-            if outbox.unsent_dropped:
+            if outbox.unsent_dropped or outbox.refusal:
                 break
             result.ticks += len(ticks)
             progress(result.ticks / sum(sizes))
         publisher.flush()
+        if outbox.refusal:
+            raise InputError(
+                f"the guard took {outbox.confirmed:,} ticks, and refused the next: {outbox.refusal}"
+            )
         if outbox.unsent_dropped or (outbox.held and not outbox.all_with_broker):
             raise InputError(
                 f"{broker} stopped taking ticks after {outbox.confirmed:,} were confirmed. "

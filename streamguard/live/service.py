@@ -28,7 +28,6 @@ from streamguard.live.broker import Broker
 from streamguard.live.features import feature_messages
 from streamguard.live.handover import claim_session
 from streamguard.live.link import Link
-from streamguard.live.outbox import Answer
 from streamguard.live.pipeline import Pipeline
 from streamguard.recording import load_kernels
 from streamguard.sources import messages as wire
@@ -242,7 +241,7 @@ class Service:
         answers, intake.confirmations = intake.confirmations, {}
         self._send(
             {
-                topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(Answer(*answer))
+                topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(answer)
                 for run, answer in answers.items()
             }
         )

@@ -15,8 +15,9 @@ from streamguard.columns import concat, make_table, to_arrow
 from streamguard.errors import InputError, suggestion
 from streamguard.plain import TickReader, as_arrow
 from streamguard.proof.audit_ticks import Ticks
-from streamguard.sources.files import find_files
-from streamguard.sources.merging import end_to_end, without_echoes
+from streamguard.sources.echoes import without_echoes
+from streamguard.sources.files import find_files, unseen
+from streamguard.sources.merging import end_to_end
 from streamguard.store.catalog import connect
 from streamguard.ticks import NUMBERS, in_time_order
 
@@ -132,7 +133,7 @@ def _is_files(value: Any) -> bool:
 
 def _read(names: Any, reader: TickReader) -> pa.Table:
     """Plain ticks in time order, with `seq` to tell apart those that share a stamp."""
-    files = find_files(names, reader)
+    files, _ = unseen(find_files(names, reader), set())
     ticks = without_echoes(in_time_order(concat(list(end_to_end(files)))))
     columns = {
         "time": ticks["recv_time"],

@@ -1,6 +1,8 @@
 """A file of ticks, in whichever format, as batches in the layout of `streamguard.ticks`."""
 
+import hashlib
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,13 +10,12 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import to_arrow, with_columns
 from streamguard.errors import InputError, RowError
 from streamguard.plain import TickReader, as_arrow
 from streamguard.sources.batch import Batch, numbered
+from streamguard.sources.echoes import tagged
 from streamguard.sources.finding import expand
 from streamguard.sources.fingerprint import FileHash, Fingerprint
 from streamguard.sources.formats import Format, chosen_format, detected_format
@@ -33,7 +34,7 @@ class TickFile:
     fingerprint: Fingerprint
     check: Callable[[pa.Table], None] = lambda ticks: None  # may raise RowError
     bytes_read: int = 0
-    rival: int = 0  # Among several files of a vendor, its number from 1. See `without_echoes`.
+    number: int = 0  # among several files, from 1
     survey: Survey = field(default_factory=Survey)  # of the latest pass
 
     @property
@@ -43,6 +44,16 @@ class TickFile:
     @property
     def sha256(self) -> str:
         return self.fingerprint.sha256()
+
+    def unpacked_sha256(self) -> str:
+        """The same however the file is packed."""
+        digest = hashlib.sha256(repr(self.fingerprint.labels).encode(errors="replace"))
+        with blaming(self.raw):
+            for part in self.format.parts(replace(self.raw)):
+                with part.open() as stream:
+                    while part.start and (block := stream.read(1 << 20)):
+                        digest.update(block)
+        return digest.hexdigest()
 
     def record(self) -> dict[str, str]:
         """The row by which a store remembers the file."""
@@ -62,10 +73,8 @@ class TickFile:
                 if len(batch.table):
                     ticks = self._converted(batch, reader)
                     survey.add(ticks, reader, self.format.clock, self.format.unit)
-                    if self.rival and "price" in ticks.column_names:
-                        ticks = with_columns(
-                            ticks, rival=to_arrow(np.full(len(ticks), self.rival, np.int32))
-                        )
+                    if self.number:
+                        ticks = tagged(ticks, str(raw), self.number, self.format.is_vendors)
                     yield ticks
             if survey.ticks == 0 and not self.format.may_be_empty:
                 raise InputError("the file has no ticks")
@@ -99,7 +108,7 @@ def find_files(
             if others and str(raw) in paired:
                 continue
             paired.add(str(raw))
-            own_reader = _reader_for(raw, form, reader)
+            own_reader, opening = _reader_for(raw, form, reader), zlib.crc32(raw.start)
         is_named = not raw.alone or form.name == "dukascopy"  # Its name gives the hour.
         labels = [
             own_reader.symbol,
@@ -107,12 +116,11 @@ def find_files(
             (raw.member or raw.name) if is_named else None,
         ]
         hashes = [hash_of(part.path) for part in (raw, *others)]
-        fingerprint = Fingerprint(hashes, list(filter(None, labels)))
+        fingerprint = Fingerprint(hashes, list(filter(None, labels)), opening)
         size = max(raw.path.stat().st_size, 1)
         files.append(TickFile(replace(raw), form, own_reader, naming, size, fingerprint))
-    vendors = [file for file in files if file.format.is_vendors]
-    for number, file in enumerate(vendors if len(vendors) > 1 else [], 1):
-        file.rival = number
+    for number, file in enumerate(files if len(files) > 1 else [], 1):
+        file.number = number
     return files
 
 
@@ -129,14 +137,18 @@ def _reader_for(raw: RawFile, form: Format, given: TickReader) -> TickReader:
 
 
 def unseen(files: list[TickFile], seen: set[str]) -> tuple[list[TickFile], list[TickFile]]:
-    """The files whose digest is neither in `seen` nor an earlier file's, and the rest."""
-    sizes, digests = Counter(file.size for file in files), set(seen)
+    """The new files, and those that copy an earlier one or one whose digest is in `seen`."""
+    starts = [(file.fingerprint.opening, *file.fingerprint.labels) for file in files]
+    alike = Counter(starts)
+    # Only a file that starts like another can be its copy, so no other is unpacked for this.
+    contents = [
+        file.unpacked_sha256() if alike[start] > 1 else start
+        for file, start in zip(files, starts, strict=True)
+    ]
+    met = {c for file, c in zip(files, contents, strict=True) if seen and file.sha256 in seen}
     fresh: list[TickFile] = []
     known: list[TickFile] = []
-    for file in files:
-        if not seen and sizes[file.size] == 1:  # It can equal no other, so its digest can wait.
-            fresh.append(file)
-        else:
-            (known if file.sha256 in digests else fresh).append(file)
-            digests.add(file.sha256)
+    for file, content in zip(files, contents, strict=True):
+        (known if content in met else fresh).append(file)
+        met.add(content)
     return fresh, known

@@ -30,6 +30,7 @@ class FileHash:
 class Fingerprint:
     files: list[FileHash]  # The members of an archive share one.
     labels: list[str]  # The same bytes are other ticks under another symbol or date.
+    opening: int  # a checksum of its first bytes, unpacked
 
     def sha256(self) -> str:
         words = [file.sha256() for file in self.files] + self.labels

@@ -83,7 +83,10 @@ def detected_format(file: RawFile) -> Format:
     for candidate in _known().values():
         if candidate.detect(file):
             return candidate
-    raise unknown_format("it is not UTF-8 text, and has no magic number that is known")
+    raise unknown_format(
+        "it has no magic number that is known, and is not UTF-8 text. From a spreadsheet, save "
+        'it as "CSV UTF-8"'
+    )
 
 
 def unknown_format(cause: str) -> InputError:

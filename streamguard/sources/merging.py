@@ -11,9 +11,9 @@ from typing import Protocol, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
-from streamguard.columns import concat, from_text, to_arrow
-from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times, values
+from streamguard.columns import concat
+from streamguard.sources.echoes import without_echoes
+from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
 _FEWEST_ROWS = 1 << 11
@@ -73,27 +73,6 @@ def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
             held, rows = [], 0
     if held:
         yield concat(held).combine_chunks()
-
-
-def without_echoes(ticks: pa.Table) -> pa.Table:
-    """Where vendors' files both have trades of one symbol at one instant, keep the first file's.
-
-    Vendors sell the same trades in several shapes, as in Databento's mbp-1 and trades.
-    """
-    if "rival" not in ticks.column_names:
-        return ticks
-    rivals, ticks = values(ticks, "rival"), ticks.drop_columns("rival")
-    rows = np.flatnonzero((rivals > 0) & (values(ticks, "kind") == codes.TRADE))
-    times, rivals = values(ticks, "recv_time")[rows], rivals[rows]
-    if not ((times[1:] == times[:-1]) & (rivals[1:] != rivals[:-1])).any():
-        return ticks
-    symbols = from_text(ticks["symbol"])[0][rows]
-    order = np.lexsort((rivals, symbols, times))
-    times, symbols, rivals = times[order], symbols[order], rivals[order]
-    starts = np.append(True, (times[1:] != times[:-1]) | (symbols[1:] != symbols[:-1]))
-    kept = np.ones(len(ticks), bool)
-    kept[rows[order]] = rivals == rivals[starts][np.cumsum(starts) - 1]
-    return ticks.filter(to_arrow(kept))
 
 
 def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:

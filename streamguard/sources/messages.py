@@ -48,6 +48,15 @@ class Header(Struct, omit_defaults=True):
     heartbeat: Stamp | None = None
     symbols: list[str] = []  # those that the heartbeat is for
     gap: list[str] = []  # those that lost ticks before this batch
+    from_files: bool = False  # Then, as in `ingest`, no tick may be behind the store.
+
+
+class Answer(Struct, omit_defaults=True):
+    """What the guard sends back to one run of a Publisher."""
+
+    seq: int  # everything up to this number is on its disk
+    resend_attempt: int | None = None  # the attempt in which it missed a batch
+    refusal: str | None = None  # why it takes no more
 
 
 class JsonTick(Struct, gc=False, forbid_unknown_fields=True):

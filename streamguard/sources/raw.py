@@ -68,6 +68,8 @@ class RawFile:
     @cached_property
     def start(self) -> bytes:
         """The first bytes, by which a format is recognised."""
+        if self.path.stat().st_size == 0:  # An unpacker would take it for a cut file.
+            return b""
         with self.open() as stream:
             return stream.read(_START_BYTES).removeprefix(BYTE_ORDER_MARK)
 

@@ -3,8 +3,11 @@
 import fcntl
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
+
+from streamguard.errors import InputError
 
 
 def write_durably(path: Path, contents: Any) -> None:
@@ -27,6 +30,16 @@ def sync_folder(path: Path) -> None:
 def draft_of(path: Path) -> Path:
     """A name beside `path` to prepare its next contents under."""
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.draft")
+
+
+def output_path(name: str | os.PathLike[str], what: str, is_ours: Callable[[Path], bool]) -> Path:
+    """Where to write a result. It may replace only an earlier one of its kind."""
+    path = Path(name)
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"cannot write {path}: name a file in a folder that exists")
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
+        raise InputError(f"{path} exists, and is not an earlier {what}. Name another file")
+    return path
 
 
 def replace_durably(path: Path, contents: Any) -> None:

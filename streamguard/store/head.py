@@ -102,9 +102,12 @@ def read_head(root: Path) -> Head:
     except (FileNotFoundError, NotADirectoryError):
         if any(root.glob("commits/*.parquet")):
             raise DamagedStore(f"{path} is missing") from None
-        raise InputError(
-            f"{root} is not a store. `streamguard ingest` or `run` makes one"
-        ) from None
+        advice = (
+            "Name the store's folder first"
+            if root.is_file()
+            else "`streamguard ingest` or `run` makes one"
+        )
+        raise InputError(f"{root} is not a store. {advice}") from None
     try:
         if (found := msgspec.json.decode(contents, type=_Format).format) > FORMAT:
             raise InputError(

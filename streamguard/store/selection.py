@@ -16,7 +16,7 @@ from streamguard.errors import InputError
 from streamguard.spec import Weights, convert
 from streamguard.store import certificate, sql
 from streamguard.store.certificate import Certificate
-from streamguard.store.files import draft_of
+from streamguard.store.files import draft_of, output_path
 from streamguard.store.head import Segment
 from streamguard.store.segments import checked_contents
 from streamguard.store.snapshot import Snapshot
@@ -26,6 +26,7 @@ from streamguard.times import format_duration, format_time
 BATCH_ROWS = 1 << 18
 # What DuckDB may use to weigh and sort a set that is streamed. The rest goes to temporary files.
 _STREAMING_MEMORY = "1GB"
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".arrow", ".feather", ".gz")
 
 
 class Selection:
@@ -81,13 +82,14 @@ def write_export(
     why_empty: str | None,
 ) -> dict[str, Any]:
     """Write one Parquet file with the certificate in its metadata, and return that."""
-    path = Path(path)
     if why_empty:
         raise InputError(why_empty)
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"cannot write {path}: name a file in a folder that exists")
-    if path.exists() and path.stat().st_size and not _is_export(path):
-        raise InputError(f"{path} exists, and is not an earlier export. Name another file")
+    path = output_path(path, "export", _is_export)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"an export is Parquet, so name it {path.with_suffix('.parquet')}. For text with no "
+            'certificate, run: streamguard sql STORE "FROM training_set()" --format csv'
+        )
     draft, rest = draft_of(path), iter(batches)
     first = next(rest)
     digest = certificate.RowHash()

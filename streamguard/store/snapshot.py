@@ -63,6 +63,11 @@ class Snapshot:
             except duckdb.Error as error:
                 if any(segment.path in str(error) for segment in self.head.segments):
                     raise DamagedStore(f"{error}\nRun: streamguard verify {self.root}") from None
+                if "'-(TIMESTAMPTZ_NS, TIMESTAMPTZ_NS)'" in str(error):
+                    raise InputError(
+                        "DuckDB cannot subtract times that have nanoseconds. Write "
+                        "epoch_ns(t1) - epoch_ns(t0), or t1::TIMESTAMPTZ - t0::TIMESTAMPTZ"
+                    ) from None
                 raise InputError(str(error)) from None
 
     def rows(

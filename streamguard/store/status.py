@@ -6,7 +6,7 @@ from typing import Any
 
 from streamguard.ledger import SUGGESTED_GAPS, Ledger
 from streamguard.limits import MAX_OPEN_LABELS
-from streamguard.spec import Spec
+from streamguard.spec import DEPTH_KINDS, TRADE_KINDS, Spec
 from streamguard.store.head import Head
 from streamguard.times import SECOND, UNITS, format_duration, format_time, optional_time
 
@@ -123,6 +123,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     elif ledger.waiting > _MANY_CENSORED * samples:
         inputs = ", ".join(sorted(spec.other_symbols | spec.series))
         found.append(f"{ledger.waiting:,} samples wait for {inputs} to reach their t0.")
+    found += _starved_features(spec, ledger) if samples else []
     found += _feed_notes(spec, ledger)
     if 2 * ledger.ignored["crossed"] > sum(s.quotes for s in symbols):
         found.append("Most quotes are crossed. Are the bid and ask columns swapped?")
@@ -134,6 +135,16 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
             f"{MAX_OPEN_LABELS:,} labels open. Rebuild with a spec that samples less often."
         )
     return found
+
+
+def _starved_features(spec: Spec, ledger: Ledger) -> Iterator[str]:
+    for kinds, needed, is_there in (
+        (TRADE_KINDS, "trades", any(symbol.trades for symbol in ledger.symbols.values())),
+        (DEPTH_KINDS, "order books", ledger.has_depth),
+    ):
+        names = [name for name, feature in spec.features.items() if feature.kind in kinds]
+        if names and not is_there:
+            yield f"The store has no {needed}, so there is nothing in {', '.join(names)}."
 
 
 def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
