@@ -22,8 +22,9 @@ LEVELS = pa.list_(pa.float64())
 
 def levels(offsets: Array, prices: Array, sizes: Array, valid: Array | None = None) -> pa.Array:
     """A `bids` or `asks` column in which row n has the levels `offsets[n]` to `offsets[n + 1]`."""
-    flat = to_arrow(np.stack([prices, sizes], axis=1).astype(np.float64, copy=False).ravel())
-    pairs = pa.FixedSizeListArray.from_arrays(flat, 2)
+    numbers = np.empty((*prices.shape, 2))
+    numbers[..., 0], numbers[..., 1] = prices, sizes
+    pairs = pa.FixedSizeListArray.from_arrays(to_arrow(numbers.reshape(-1)), 2)
     absent = None if valid is None else to_arrow(~valid)
     return pa.ListArray.from_arrays(to_arrow(offsets.astype(np.int32)), pairs, mask=absent)
 
@@ -54,13 +55,15 @@ def _flat_levels(column: pa.Array) -> pa.Array:
     each = pairs.flatten()
     flat = to_numpy(each.values.slice(2 * each.offset, 2 * len(each)), null=np.nan)
     prices, sizes = flat[::2], flat[1::2]
-    sound = (
-        (prices >= SMALLEST_PRICE) & (sizes >= 0) & (np.maximum(prices, sizes) <= LARGEST_NUMBER)
-    )
-    sound &= present(each)
-    if not sound.all():
-        row = int(np.searchsorted(offsets, sound.argmin(), side="right")) - 1
-        raise RowError(row, "a level needs a price above 0 and a size of 0 or more")
+    # The extremes settle nearly every batch, and cost far less than a test of each level.
+    least, most = flat.min(initial=1), flat.max(initial=1)
+    is_sound = least >= SMALLEST_PRICE or (least == 0 and prices.min() >= SMALLEST_PRICE)
+    if each.null_count or not (is_sound and most <= LARGEST_NUMBER):
+        sound = present(each) & (prices >= SMALLEST_PRICE) & (sizes >= 0)
+        sound &= np.maximum(prices, sizes) <= LARGEST_NUMBER
+        if not sound.all():
+            row = int(np.searchsorted(offsets, sound.argmin(), side="right")) - 1
+            raise RowError(row, "a level needs a price above 0 and a size of 0 or more")
     starts = to_arrow((2 * offsets).astype(np.int32))
     return pa.ListArray.from_arrays(starts, to_arrow(flat), mask=pairs.is_null())
 

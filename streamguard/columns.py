@@ -58,8 +58,15 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> Array:
     if len(array) == 0:
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    values.flags.writeable = False
+    values.setflags(write=False)
     return np.where(present(array), values, dtype.type(null)) if array.null_count else values
+
+
+def frozen(values: Array, dtype: Any = None) -> Array:
+    """A contiguous read-only view. numba compiles anew for each other kind of array."""
+    view = np.ascontiguousarray(values, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def to_arrow(

@@ -47,6 +47,7 @@ class Guard:
         *,
         on_features: Callable[[pa.Table], None] | None = None,
         unattended: bool = False,
+        _loading: bool = False,
     ) -> None:
         """Open the store, or make it with `spec` (else the default one) if there is none.
 
@@ -56,7 +57,7 @@ class Guard:
         """
         if not isinstance(spec, Spec | None):
             raise InputError(f"spec must be a Spec, such as sg.Spec.load({spec!r})")
-        self.writer = Writer(Path(store), spec)
+        self.writer = Writer(Path(store), spec, _loading)
         self.spec = self.writer.spec
         self._closed = False
         self._checkpointed_at = monotonic(), 0

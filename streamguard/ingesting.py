@@ -78,7 +78,7 @@ def ingest(
     found, arguments = find_files(names, reader), [*map(str, names), *_as_options(reader)]
     with hashing_meanwhile(file.fingerprint for file in found):
         load_kernels()
-        guard = Guard(store, spec)
+        guard = Guard(store, spec, _loading=True)
         try:
             with workers(scheduler) as pool:
                 result = _Ingest(guard, refold, progress, arguments).run(found, pool)

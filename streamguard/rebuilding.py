@@ -77,7 +77,7 @@ def rebuild(
             raise InputError(
                 f"{new_root} is already rebuilt. To take in more files, name a new folder"
             )
-    guard = Guard(new_root, spec or (None if exists else old_head.spec))
+    guard = Guard(new_root, spec or (None if exists else old_head.spec), _loading=True)
     result = Ingested()
     try:
         if not exists:

@@ -13,6 +13,7 @@ from streamguard.columns import (
     TIME,
     Array,
     concat,
+    frozen,
     make_table,
     nan_as_null,
     to_arrow,
@@ -72,7 +73,7 @@ class Assembler:
         ladder.state["waiting_from"] = start
         limits = (stop, self._depth, self._max_age)
         while (start := orderbook.assemble(ladder, messages, tops, start, *limits)) < stop:
-            ladder = ladder._replace(sides=np.concatenate([ladder.sides] * 2, axis=1))
+            ladder = ladder._replace(sides=np.concatenate([ladder.sides] * 2, axis=2))
         self._ladders[symbol] = ladder
 
     def saved(self) -> list[pa.Table]:
@@ -92,7 +93,7 @@ class Assembler:
                 for name, side, count in zip(SIDES, sides, state["levels"], strict=True):
                     ends = to_arrow(np.array([0, 2 * count], np.int32))
                     book[name] = pa.ListArray.from_arrays(
-                        ends, to_arrow(np.abs(side[:count]).ravel())
+                        ends, to_arrow(np.abs(side[:, :count]).T.ravel())
                     )
                 rows.append(make_table(keys | book))
             if state["top_update"] != NEVER:
@@ -124,10 +125,10 @@ def _numbers(updates: Array) -> pa.Array:
 def _lists(ticks: pa.Table, name: str) -> tuple[Array, Array]:
     """The offsets and the values of a column of lists, which may be absent."""
     if name not in ticks.column_names:
-        return np.zeros(len(ticks) + 1, np.int64), np.empty(0)
+        return np.zeros(len(ticks) + 1, np.int64), frozen(np.empty(0))
     lists = whole(ticks[name])
     offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1, 4 * lists.offset)
-    return offsets.astype(np.int64), to_numpy(lists.values).copy()
+    return offsets.astype(np.int64), frozen(to_numpy(lists.values))
 
 
 def _messages(ticks: pa.Table) -> Messages:
@@ -137,8 +138,8 @@ def _messages(ticks: pa.Table) -> Messages:
         reason=values(ticks, "reason").copy(),
         time=values(ticks, "recv_time").copy(),
         form=values(ticks, "is_snapshot", absent=orderbook.NOT_A_MESSAGE).astype(np.int8),
-        offsets=np.stack([bid_offsets, ask_offsets + len(bids)]),
-        levels=np.concatenate([bids, asks]),
+        offsets=np.stack([bid_offsets, ask_offsets]),
+        levels=(bids, asks),
         updates=np.stack([values(ticks, name, absent=NEVER) for name in UPDATE_IDS]),
     )
 

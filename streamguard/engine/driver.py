@@ -9,7 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes, limits
-from streamguard.columns import TIME, Array, make_table, nan_as_null, to_arrow, to_numpy, to_text
+from streamguard.columns import (
+    TIME,
+    Array,
+    frozen,
+    make_table,
+    nan_as_null,
+    to_arrow,
+    to_numpy,
+    to_text,
+)
 from streamguard.engine import books, step
 from streamguard.engine import layout as at
 from streamguard.engine.depth import depth_features
@@ -211,10 +220,7 @@ def make_feed(ticks: pa.Table) -> Feed:
     def column(name: str, dtype: str, absent: float) -> Array:
         if name not in names:
             return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
-        values = to_numpy(ticks[name], null=absent)
-        # Always read-only, or numba would compile the kernel for each mixture.
-        values.flags.writeable = False
-        return values
+        return frozen(to_numpy(ticks[name], null=absent))
 
     return Feed(
         kind=column("kind", "i1", codes.QUOTE),
@@ -230,9 +236,7 @@ def make_feed(ticks: pa.Table) -> Feed:
 
 @lru_cache(maxsize=16)
 def _filled(length: int, dtype: str, value: float) -> Array:
-    values = np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype)
-    values.flags.writeable = False
-    return values
+    return frozen(np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype))
 
 
 def _rules(spec: Spec) -> Array:

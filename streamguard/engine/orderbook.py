@@ -1,7 +1,7 @@
 """Level-2 books as kernels: messages in, the best levels after each message out.
 
-A side is an array of (key, size), sorted so that the best level is last, where most changes
-happen and least has to move. The key is the price for bids, and minus the price for asks.
+A side is an array of keys and one of sizes, sorted so that the best level is last, where most
+changes happen and least has to move. The key is the price for bids, and minus the price for asks.
 """
 
 import math
@@ -26,7 +26,7 @@ DROPPED, KEPT, QUOTED, BROKEN = range(4)
 
 class Ladder(NamedTuple):
     state: Array  # one LADDER_STATE; `top` is the latest direct quote that had a number
-    sides: Array  # [side, level, key or size]
+    sides: Array  # [side, key or size, level]
 
 
 class Messages(NamedTuple):
@@ -37,7 +37,7 @@ class Messages(NamedTuple):
     time: Array
     form: Array
     offsets: Array  # [side, row]: where the row's levels start in `levels`
-    levels: Array  # price, size, price, size
+    levels: tuple[Array, Array]  # for each side: price, size, price, size
     updates: Array  # [first, last or previous, row]
 
 
@@ -53,32 +53,48 @@ class Tops(NamedTuple):
 def new_ladder() -> Ladder:
     state = np.zeros(1, LADDER_STATE)
     state["update"] = state["top_update"] = NEVER
-    return Ladder(state, np.zeros((2, 64, 2)))
+    return Ladder(state, np.zeros((2, 2, 64)))
 
 
 @part
-def _set_level(side: Array, count: int, key: float, size: float) -> int:
+def _close_up(values: Array, places: int) -> None:
+    """Drop the first entries. Counting from 0 over slices lets the loop compile to a block move."""
+    rest = values[places:]
+    for at in range(len(rest)):
+        values[at] = rest[at]
+
+
+@part
+def _insert_first(values: Array, first: float) -> None:
+    for at in range(len(values) - 1, 0, -1):
+        values[np.uint64(at)] = values[np.uint64(at - 1)]
+    values[0] = first
+
+
+@part
+def _set_level(keys: Array, sizes: Array, count: int, key: float, size: float) -> int:
     # Two spellings of one price may differ in their last bits.
     margin = abs(key) * SLACK
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) >> 1
-        if side[middle, 0] < key - margin:
-            low = middle + 1
-        else:
-            high = middle
-    if low < count and side[low, 0] <= key + margin:
+    if count == 0 or keys[np.uint64(count - 1)] < key - margin:
+        keys[np.uint64(count)], sizes[np.uint64(count)] = key, size
+        return count + (size > 0)
+    # A search without branches, which a book's changes would keep mispredicting.
+    place, length = 0, count
+    while length > 1:
+        half = length >> 1
+        place += half * (keys[np.uint64(place + half - 1)] < key - margin)
+        length -= half
+    if keys[place] <= key + margin:
         if size > 0:
-            side[low, 1] = size
+            sizes[place] = size
             return count
-        for level in range(low, count - 1):
-            side[level, 0], side[level, 1] = side[level + 1, 0], side[level + 1, 1]
+        _close_up(keys[place:count], 1)
+        _close_up(sizes[place:count], 1)
         return count - 1
     if size == 0:
         return count
-    for level in range(count, low, -1):
-        side[level, 0], side[level, 1] = side[level - 1, 0], side[level - 1, 1]
-    side[low, 0], side[low, 1] = key, size
+    _insert_first(keys[place : count + 1], key)
+    _insert_first(sizes[place : count + 1], size)
     return count + 1
 
 
@@ -86,22 +102,19 @@ def _set_level(side: Array, count: int, key: float, size: float) -> int:
 def _apply(ladder: Ladder, messages: Messages, row: int) -> None:
     state = ladder.state[0]
     for side in range(2):
-        levels, count = ladder.sides[side], state.levels[side]
-        start, stop = messages.offsets[side, row], messages.offsets[side, row + 1]
+        keys, sizes, count = ladder.sides[side, 0], ladder.sides[side, 1], state.levels[side]
+        given = messages.levels[side][messages.offsets[side, row] : messages.offsets[side, row + 1]]
         sign = 1 - 2 * side
         # Worst level first, so that a snapshot in either order is appended.
-        backwards = stop > start and sign * (messages.levels[start] - messages.levels[stop - 2]) > 0
+        backwards = len(given) > 0 and sign * (given[0] - given[-2]) > 0
         backwards &= messages.form[row] == SNAPSHOT
-        for step in range(0, stop - start, 2):
-            at = stop - 2 - step if backwards else start + step
-            count = _set_level(levels, count, sign * messages.levels[at], messages.levels[at + 1])
+        for step in range(0, len(given), 2):
+            at = len(given) - 2 - step if backwards else step
+            count = _set_level(keys, sizes, count, sign * given[at], given[at + 1])
         if count > MAX_BOOK_LEVELS:
-            furthest, count = count - MAX_BOOK_LEVELS, MAX_BOOK_LEVELS
-            for level in range(count):
-                levels[level, 0], levels[level, 1] = (
-                    levels[level + furthest, 0],
-                    levels[level + furthest, 1],
-                )
+            _close_up(keys[:count], count - MAX_BOOK_LEVELS)
+            _close_up(sizes[:count], count - MAX_BOOK_LEVELS)
+            count = MAX_BOOK_LEVELS
         state.levels[side] = count
     if messages.form[row] == SNAPSHOT or messages.updates[1, row] != NEVER:
         state.update = messages.updates[1, row]
@@ -152,8 +165,8 @@ def _write_depth(ladder: Ladder, tops: Tops, row: int, depth: int) -> None:
         count = ladder.state[0].levels[side]
         shown, start = min(count, depth), tops.written[side]
         for level in range(shown):
-            tops.depth[side, start + level] = abs(ladder.sides[side, count - 1 - level, 0])
-            tops.depth[2 + side, start + level] = ladder.sides[side, count - 1 - level, 1]
+            tops.depth[side, start + level] = abs(ladder.sides[side, 0, count - 1 - level])
+            tops.depth[2 + side, start + level] = ladder.sides[side, 1, count - 1 - level]
         tops.counts[side, row] = shown
         tops.written[side] += shown
 
@@ -167,8 +180,8 @@ def _write_top(ladder: Ladder, state: Record, tops: Tops, row: int) -> None:
         return
     for side in range(2):
         best = state.levels[side] - 1
-        tops.quotes[side, row] = abs(ladder.sides[side, best, 0]) if best >= 0 else math.nan
-        tops.quotes[2 + side, row] = ladder.sides[side, best, 1] if best >= 0 else math.nan
+        tops.quotes[side, row] = abs(ladder.sides[side, 0, best]) if best >= 0 else math.nan
+        tops.quotes[2 + side, row] = ladder.sides[side, 1, best] if best >= 0 else math.nan
 
 
 @kernel
@@ -185,7 +198,7 @@ def assemble(
             first = state.waiting_from if form == SNAPSHOT and not state.is_whole else row
             for side in range(2):
                 adding = (messages.offsets[side, row + 1] - messages.offsets[side, first]) // 2
-                if state.levels[side] + adding > ladder.sides.shape[1]:
+                if state.levels[side] + adding > ladder.sides.shape[2]:
                     return row
             if form == SNAPSHOT:
                 if messages.updates[1, row] < state.update:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, frozen
 from streamguard.custom import (
     DEFINED,
     OTHER,
@@ -102,9 +102,7 @@ class WindowFeatures:
             if key not in bounds:
                 times = streams[owner]["trade_time" if key[1] else "time"]
                 bounds[key] = _positions(times, starts), _positions(times, t0)
-            array = np.ascontiguousarray(streams[owner][column]).view()
-            array.flags.writeable = False
-            arguments += [array, *bounds[key]]
+            arguments += [frozen(streams[owner][column]), *bounds[key]]
         values = np.empty(len(t0))
         if failure := _run(custom, np.array(t0), values, arguments):
             raise FeatureError(
@@ -151,7 +149,7 @@ def _make_loop(custom: CustomFeature) -> Callable[..., None]:
         f"        values[n] = function({call})\n"
     )
     scope: dict[str, Any] = {
-        "own": _own_copy,
+        "own": lambda window: frozen(window.copy()),
         "function": lambda *a: _one_number(custom.function(*a)),
     }
     if custom.compiled:
@@ -175,12 +173,6 @@ def _compiled(function: Any) -> Any:
         function.__code__, scope, function.__name__, function.__defaults__, function.__closure__
     )
     return numba.njit(copy, boundscheck=True, error_model="numpy")
-
-
-def _own_copy(window: Array) -> Array:
-    copy = window.copy()
-    copy.flags.writeable = False
-    return copy
 
 
 def _one_number(value: Any) -> float:
@@ -214,10 +206,8 @@ def _positions(times: Array, limits: Array) -> Array:
     """`searchsorted` for limits that are in order too, where walking beats halving."""
     if len(times) > 64 * len(limits):
         return np.searchsorted(times, limits)
-    positions, inputs = np.empty(len(limits), np.int64), (times.view(), limits.view())
-    for array in inputs:
-        array.flags.writeable = False  # One kind of array, so that the kernel compiles once.
-    _walk(*inputs, positions)
+    positions = np.empty(len(limits), np.int64)
+    _walk(frozen(times), frozen(limits), positions)
     return positions
 
 

@@ -1,10 +1,12 @@
 """Captures of Binance's spot and futures websockets: a receive time, a space, then the JSON."""
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, compress
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -25,7 +27,13 @@ from streamguard.sources.building import (
     taker_sides,
     trade_columns,
 )
-from streamguard.sources.lines import line_place, numbered_blocks, numbered_lines, require_short
+from streamguard.sources.lines import (
+    line_place,
+    longest_line,
+    numbered_blocks,
+    numbered_lines,
+    require_short,
+)
 from streamguard.sources.raw import RawFile
 
 CLOCK = "receive time (the start of each line)"
@@ -71,7 +79,7 @@ class _Message(msgspec.Struct, gc=False):
     asks: _Levels | None = None
 
 
-_DECODER = msgspec.json.Decoder(_Message, strict=False)
+_DECODER = msgspec.json.Decoder(int | _Message, strict=False)
 
 
 def detect(file: RawFile) -> bool:
@@ -85,12 +93,12 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     )
     market, capture = "binance-futures" if is_futures else "binance", _Capture(reader.symbol)
     for first_line, block in numbered_blocks(file, rows * _BYTES_PER_ROW):
-        if not (lines := list(filter(None, map(bytes.strip, bytes(block).splitlines())))):
-            continue
         place = partial(line_place, block, first_line)
-        if max(map(len, lines)) > MAX_LINE_BYTES:
+        if longest_line(block) > MAX_LINE_BYTES:
             require_short(numbered_lines(block, first_line))
-        times, wrappers = _decode(lines, place)
+        times, wrappers = _decode(block, first_line)
+        if not wrappers:
+            continue
         messages = [one.data if type(one.data) is _Message else one for one in wrappers]
         kinds, symbols = capture.sort(wrappers, messages, place)
         kept = np.flatnonzero(kinds != _OTHER)
@@ -100,21 +108,29 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         yield Batch(table, place_kept, markets=market)
 
 
-def _decode(lines: list[bytes], place: Place) -> tuple[Array, list[_Message]]:
-    stamps, messages = [], []
+def _decode(block: memoryview, first_line: int) -> tuple[Array, list[_Message]]:
+    with suppress(ValueError):
+        return _stamps_and_messages(block)
+    for number, line in numbered_lines(block, first_line):
+        try:
+            _stamps_and_messages(line)
+        except ValueError as error:
+            raise InputError(
+                f"line {number}: it is not a receive time and a Binance message: {str(error)[:200]}"
+            ) from None
+    raise InputError(f"the lines from {first_line} on are not Binance messages")
+
+
+def _stamps_and_messages(text: bytes | memoryview) -> tuple[Array, list[_Message]]:
+    """A stamp is JSON too, so the lines are one stream of values."""
     try:
-        for stamp, _, body in map(methodcaller("partition", b" "), lines):
-            stamps.append(int(stamp))
-            messages.append(_DECODER.decode(body))
-        return np.array(stamps, np.int64), messages
-    except OverflowError:
-        row = max(range(len(stamps)), key=lambda row: abs(stamps[row]))
-        raise InputError(f"{place(row)}: {stamps[row]} is not a receive time") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{place(len(messages))}: it is not a receive time and a Binance message: "
-            f"{str(error)[:200]}"
-        ) from None
+        decoded: list[Any] = _DECODER.decode_lines(text)
+        stamps, messages = decoded[::2], decoded[1::2]
+        if len(stamps) == len(messages) and int not in set(map(type, messages)):
+            return np.array(stamps, np.int64), messages
+    except (TypeError, OverflowError, RecursionError):
+        pass
+    raise ValueError("it must be a whole number of up to 19 digits, a space, and a JSON object")
 
 
 class _Capture:
@@ -172,11 +188,10 @@ def _chosen(messages: list[_Message], at: Array) -> list[_Message]:
 
 def _columns(messages: list[_Message], kinds: Array, place: Place) -> dict[str, pa.Array]:
     def numbers(group: list[_Message], at: Array, name: str) -> Array:
-        found = list(map(attrgetter(name), group))
-        if not {float, bool}.issuperset(map(type, found)):
-            row = next(n for n, value in enumerate(found) if not isinstance(value, float | bool))
-            raise InputError(f"{place(np.flatnonzero(at)[row])}: its field {name!r} is no number")
-        return np.array(found, np.float64)
+        with suppress(TypeError):  # An array of doubles takes neither None nor a list.
+            return np.frombuffer(array("d", map(attrgetter(name), group)))
+        row = [isinstance(getattr(one, name), float | bool) for one in group].index(False)
+        raise InputError(f"{place(np.flatnonzero(at)[row])}: its field {name!r} is no number")
 
     def ids(group: list[_Message], name: str) -> Array:
         try:

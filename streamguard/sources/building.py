@@ -57,7 +57,7 @@ def _levels(side: Side, at: Array | None) -> pa.Array:
     exists = side.prices == side.prices
     if exists.all():
         counts = np.full(len(exists), exists.shape[1])
-        prices, sizes = side.prices.reshape(-1), side.sizes.reshape(-1)
+        prices, sizes = side
     else:
         counts, prices, sizes = exists.sum(axis=1), side.prices[exists], side.sizes[exists]
     return levels(offsets_of(spread(counts, at, 0)), prices, sizes, at)

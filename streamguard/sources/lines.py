@@ -32,6 +32,12 @@ def _count(block: memoryview, letter: bytes) -> int:
     return sum(int(np.count_nonzero(part == ord(letter))) for part in parts)
 
 
+def longest_line(block: memoryview) -> int:
+    """No line is longer than this."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    return int(np.diff(ends, prepend=-1, append=len(block)).max())
+
+
 def numbered_lines(block: memoryview, first_line: int) -> list[tuple[int, bytes]]:
     """The lines that are not blank."""
     lines = enumerate(bytes(block).splitlines(), first_line)

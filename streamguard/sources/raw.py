@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
@@ -30,14 +31,22 @@ def _by_arrow(codec: str, packed: IO[bytes]) -> IO[bytes]:
 
 
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
-    ".gz": partial(_by_arrow, "gzip"),
+    ".gz": igzip.open,  # over twice as fast as zlib
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".bi5": lzma.open,
     ".zst": partial(_by_arrow, "zstd"),
     ".lz4": partial(_by_arrow, "lz4"),
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE: tuple[Any, ...] = (
+    OSError,
+    EOFError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 @dataclass

@@ -37,9 +37,12 @@ def define(
     connection.execute("".join(sql.render(f"catalog/{name}", values) for name in names))
 
 
-def build(root: Path, snapshot: int, values: Mapping[str, str]) -> str:
-    """Write a catalog, and return its path within the store."""
-    name = f"{FOLDER}/{snapshot:010}-{secrets.token_hex(4)}.duckdb"
+def new_name(snapshot: int) -> str:
+    """A catalog's path within the store."""
+    return f"{FOLDER}/{snapshot:010}-{secrets.token_hex(4)}.duckdb"
+
+
+def build(root: Path, name: str, values: Mapping[str, str]) -> None:
     try:
         with connect(threads=1) as connection:
             connection.execute(
@@ -52,7 +55,6 @@ def build(root: Path, snapshot: int, values: Mapping[str, str]) -> str:
         raise OSError(f"cannot write {root / name}: {error}") from None
     (root / name).with_suffix(".readers").touch()
     sync_folder(root / FOLDER)
-    return name
 
 
 def publish(root: Path, name: str) -> None:

@@ -43,6 +43,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
         rows,
         sink,
         compression="zstd",
+        data_page_version="1.0",  # Version 2 leaves the marks of nulls and lists uncompressed.
         row_group_size=_ROW_GROUP,
         max_rows_per_page=_ROW_GROUP,
         write_batch_size=_ROW_GROUP // 4,

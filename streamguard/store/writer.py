@@ -28,8 +28,12 @@ LOCK = "writer.lock"
 
 
 class Writer(Stager):
-    def __init__(self, root: Path, spec: Spec | None) -> None:
-        """Take the store's lock, and make the store if there is none."""
+    def __init__(self, root: Path, spec: Spec | None, loading: bool = False) -> None:
+        """Take the store's lock, and make the store if there is none.
+
+        A store made for `loading` is filled or removed, so its empty snapshot gets no catalog.
+        """
+        self._loading = loading
         root = root.resolve()
         super().__init__(root, 0)
         self._made_folder = not root.exists()
@@ -84,7 +88,9 @@ class Writer(Stager):
     @property
     def needs_catalog(self) -> bool:
         """Whether the store has been moved, or copied without its catalog."""
-        return self.head.root != str(self.root) or not (self.root / self.head.catalog).exists()
+        return not self.created and (
+            self.head.root != str(self.root) or not (self.root / self.head.catalog).exists()
+        )
 
     def commit(self, ledger: Ledger, replaced: dict[str, list[pa.Table]]) -> None:
         previous = self.head
@@ -148,13 +154,17 @@ class Writer(Stager):
         gone, in_place_of = set(removed), {m.replaced[0].path: m.merged for m in merges}
         earlier = [in_place_of.get(s.path, s) for s in (previous.segments if previous else [])]
         segments = [segment for segment in earlier if segment.path not in gone] + added
-        values = sql.bindings(self.root, self.spec, commit, segments)
+        catalog_name = catalog.new_name(self.snapshot)
+        if has_catalog := previous is not None or not self._loading:
+            catalog.build(
+                self.root, catalog_name, sql.bindings(self.root, self.spec, commit, segments)
+            )
         head = Head(
             format=FORMAT,
             spec_tables=spec_tables,
             record=record,
             sha256=sha256(record),
-            catalog=catalog.build(self.root, self.snapshot, values),
+            catalog=catalog_name,
             root=str(self.root),
             segments=segments,
             ledger_json=msgspec.Raw(ledger_json),
@@ -164,7 +174,8 @@ class Writer(Stager):
         replace_durably(self.root / HEAD, msgspec.json.encode(head))
         self.head = head
         self.snapshot += 1
-        catalog.publish(self.root, head.catalog)
+        if has_catalog:
+            catalog.publish(self.root, catalog_name)
 
     def close(self, *, undo_creation: bool = False) -> None:
         """Release the lock. `undo_creation` removes a store just made, if nothing is in it."""

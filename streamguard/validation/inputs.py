@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, Array, present, to_arrow, to_numpy
+from streamguard.columns import TIME, Array, frozen, present, to_arrow, to_numpy
 from streamguard.engine.compiling import kernel
 from streamguard.errors import InputError, missing_extra
 from streamguard.limits import LARGEST_NUMBER, SMALLEST_PRICE
@@ -53,13 +53,6 @@ class Times(NamedTuple):
         if length < least:
             raise InputError(f"{name} must be longer than 0s")
         return length
-
-
-def frozen(values: Array, dtype: Any = np.int64) -> Array:
-    """A contiguous read-only view. numba compiles anew for each other kind of array."""
-    view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

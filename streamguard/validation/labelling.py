@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.columns import Array, make_table, to_arrow, to_text
+from streamguard.columns import Array, frozen, make_table, to_arrow, to_text
 from streamguard.engine import layout as at
 from streamguard.engine.barriers import label_prices
 from streamguard.validation import inputs
@@ -50,7 +50,7 @@ def triple_barrier(
     output = label_prices(
         clock.values,
         prices,
-        inputs.frozen(starts.values[order]),
+        frozen(starts.values[order]),
         barriers[order] if len(barriers) > 1 else barriers,
         starts.length(horizon, "horizon", 1),
         at.FOREVER if max_gap is None else starts.length(max_gap, "max_gap", 1),

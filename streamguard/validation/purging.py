@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, frozen
 from streamguard.engine.compiling import kernel
+from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.errors import InputError
 from streamguard.validation import pictures
-from streamguard.validation.inputs import frozen, read_intervals, read_rows, read_share
+from streamguard.validation.inputs import read_intervals, read_rows, read_share
 from streamguard.validation.rules import EMBARGOED, PURGED, ROLES, TEST, TRAIN, UNUSED
-
-_NEVER, _FOREVER = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
 @kernel
@@ -23,12 +22,12 @@ def _mark(t0: Array, t1: Array, embargo: int, roles: Array) -> None:
     Of the test labels before a row, only the latest end matters. Of those after it, only the
     first start does.
     """
-    reach, row = _NEVER, 0
+    reach, row = NEVER, 0
     while row < len(roles):
         stop = row
         while stop < len(roles) and roles[stop] != TEST:
             stop += 1
-        next_start = t0[stop] if stop < len(roles) else _FOREVER
+        next_start = t0[stop] if stop < len(roles) else FOREVER
         starts, ends, between = t0[row:stop], t1[row:stop], roles[row:stop]
         for at in range(len(between)):
             role = EMBARGOED if starts[at] <= reach + embargo else TRAIN
