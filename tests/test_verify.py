@@ -11,7 +11,6 @@ from support import SPEC, START, S, cli, make_store, random_ticks, steady
 import streamguard as sg
 from streamguard import recording
 from streamguard.engine import driver
-from streamguard.proof import rules
 from streamguard.store.certificate import METADATA_KEY, hash_rows
 from streamguard.store.writer import Writer
 
@@ -209,7 +208,6 @@ def test_an_engine_that_looks_one_tick_ahead_is_caught(path, monkeypatch):
 
 
 def test_a_fault_is_found_among_many_symbols(path, monkeypatch):
-    monkeypatch.setattr(rules, "_FEWEST_GATHERED", 2)
     monkeypatch.setattr(os, "cpu_count", lambda: 1)
     take = recording.Recorder.take_samples
     monkeypatch.setattr(recording.Recorder, "take_samples", lambda r, t: take(r, t[:-1]))

@@ -1,7 +1,10 @@
--- The rows of several symbols, sorted so that each is then found without reading the others.
+-- The rows of several symbols, read from the store once for them all, and numbered by symbol.
+CREATE OR REPLACE TEMP TABLE gathered AS
+SELECT unnest($symbols) AS symbol, generate_subscripts($symbols, 1)::SMALLINT AS _number;
+
 CREATE OR REPLACE TEMP TABLE gathered_ticks AS
-SELECT symbol, seq, time, recv_time, kind, reason, bid, ask, bid_size, ask_size, price, size
-FROM $stored_ticks WHERE symbol IN ($symbols) ORDER BY symbol;
+SELECT _number, seq, time, recv_time, kind, reason, bid, ask, bid_size, ask_size, price, size
+FROM $stored_ticks JOIN gathered USING (symbol);
 
 CREATE OR REPLACE TEMP TABLE gathered_samples AS
-SELECT s.* FROM $stored_samples AS s WHERE s.symbol IN ($symbols) ORDER BY s.symbol;
+SELECT s.* EXCLUDE (symbol), _number FROM $stored_samples AS s JOIN gathered ON s.symbol = gathered.symbol;

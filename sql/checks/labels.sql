@@ -17,14 +17,10 @@ WITH labels AS (
     ASOF LEFT JOIN moves AS exit ON coalesce(c.t1, c.t0) > exit.time
 ), extremes AS (
     -- The highest and lowest mid strictly between the entry and the exit.
-    SELECT number, span, max(mid) OVER between_ends AS high, min(mid) OVER between_ends AS low
-    FROM (
-        SELECT number, mid, 0 AS span FROM moves
-        UNION ALL BY NAME
-        SELECT DISTINCT number, span FROM labels WHERE span >= 0 AND coalesce(upper_barrier, lower_barrier) NOTNULL
-    )
-    WINDOW between_ends AS (ORDER BY number RANGE BETWEEN CURRENT ROW AND span FOLLOWING)
-    QUALIFY mid IS NULL
+    FROM {{over_moves:
+        (FROM labels WHERE coalesce(upper_barrier, lower_barrier) IS NOT NULL);
+        max(mid) OVER its_moves AS high, min(mid) OVER its_moves AS low
+    }}
 ), decided AS (
     SELECT *, CASE
         WHEN true_ret >= upper_barrier THEN 'upper'

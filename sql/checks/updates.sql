@@ -10,8 +10,7 @@ WITH stored AS (
         coalesce(kind = 2 OR ($reasons[reason] = 'backlog' AND coalesce(kind, 0) <> 3), false) AS is_loss,
         if($price_kind = 1, price, bid) AS bid, if($price_kind = 1, price, ask) AS ask,
         if($price_kind = 1, size, bid_size) AS bid_size, ask_size
-    FROM $stored_ticks
-    WHERE symbol = $symbol
+    FROM $own_ticks
 ), ticks AS (
     SELECT *, coalesce(
         is_quote AND _is_open_received AND bid >= 1e-100 AND bid <= ask AND ask <= 1e100
@@ -27,45 +26,35 @@ WITH stored AS (
     WHERE is_quote OR is_loss
 )
 SELECT
-    *,
+    * EXCLUDE (is_valid, is_loss, _is_open_received, _is_open_stored_time),
     is_valid AND received >= time - $max_lateness AS is_accepted,
-    sum((is_loss OR (is_valid AND received < time - $max_lateness))::INTEGER)
-        OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS losses
+    (sum((is_loss OR (is_valid AND received < time - $max_lateness))::INTEGER)
+        OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING))::BIGINT AS losses
 FROM clocked;
 
--- Quotes that share a time are one update. `stretch` numbers the runs of quotes between gaps.
+-- Quotes that share a time are one update, in which the last stands. A `stretch` grows at each gap,
+-- and a loss may come between the first and the last quote of an update.
 CREATE OR REPLACE TEMP TABLE updates AS
-WITH accepted AS (
+WITH standing AS (
     SELECT
-        *,
-        coalesce(
-            time - _closed_before - lag(time - _closed_before) OVER by_seq > $max_gap
-            OR losses > lag(losses) OVER by_seq,
-            false
-        ) AS follows_gap
+        time, bid, ask, bid_size, ask_size, (bid + ask) / 2 AS mid, losses, _close AS session_close,
+        lead(time) OVER by_seq AS next_time,
+        lead(losses) OVER by_seq AS next_losses,
+        coalesce(lead(time - _closed_before) OVER by_seq - (time - _closed_before) > $max_gap, false)::INTEGER
+            AS silence_follows
     FROM {{with_session: (FROM judged WHERE is_accepted); time}}
     WINDOW by_seq AS (ORDER BY seq)
-), stretched AS (
-    SELECT *, sum(follows_gap::INTEGER) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS stretch
-    FROM accepted
-), standing AS (
-    SELECT
-        time,
-        min(_close) AS session_close,
-        min(stretch) AS first_stretch,
-        max(stretch) AS last_stretch,
-        unnest(arg_max({bid: bid, ask: ask, bid_size: bid_size, ask_size: ask_size}, seq))
-    FROM stretched
-    GROUP BY time
+    QUALIFY next_time IS DISTINCT FROM time
 )
 SELECT
-    *,
-    (bid + ask) / 2 AS mid,
+    * EXCLUDE (losses, next_losses, silence_follows),
+    (sum(silence_follows) OVER by_time)::BIGINT - silence_follows AS silences,
+    silences + lag(next_losses) OVER by_time AS first_stretch,
+    silences + losses AS last_stretch,
     row_number() OVER by_time AS number,
-    lead(time) OVER by_time AS next_time,
-    lag((bid + ask) / 2) OVER by_time AS mid_before
+    lag(mid) OVER by_time AS mid_before
 FROM standing
-WINDOW by_time AS (ORDER BY time);
+WINDOW by_time AS (ORDER BY time ROWS UNBOUNDED PRECEDING);
 
 -- The updates that change the mid, which are all that labels and volatility depend on.
 CREATE OR REPLACE TEMP TABLE moves AS
@@ -76,7 +65,6 @@ WHERE mid IS DISTINCT FROM mid_before;
 CREATE OR REPLACE TEMP TABLE claimed AS
 WITH _stored AS (
     SELECT s.* REPLACE (epoch_ns(s.t0) AS t0, epoch_ns(s.t1) AS t1, epoch_ns(s.known_time) AS known_time)
-    FROM $stored_samples AS s
-    WHERE s.symbol = $symbol
+    FROM $own_samples AS s
 )
 FROM {{trading_column: {{trading_column: {{trading_column: _stored; t0}}; t1}}; known_time}};

@@ -1,6 +1,7 @@
 -- The rows of the query $1 in order, with a weight whose mean over them is 1.
 -- Sums are taken in fixed point, so that no bit depends on how threads share the rows.
-WITH based AS (
+-- The scale comes from further scans of a few columns, which is cheaper than holding every row.
+WITH based AS NOT MATERIALIZED (
     SELECT
         chosen.*,
         CASE weight
@@ -11,7 +12,7 @@ WITH based AS (
         END AS _base,
         (chosen.uniqueness * 2.0 ** 60)::BIGINT AS _uniqueness
     FROM ($1) AS chosen
-), decayed AS (
+), decayed AS NOT MATERIALIZED (
     SELECT
         based.* EXCLUDE (_base, _uniqueness),
         _base * CASE
@@ -19,20 +20,23 @@ WITH based AS (
             WHEN decay = 'linear' AND oldest BETWEEN 0 AND 1 THEN
                 oldest + (1 - oldest)
                     * ((sum(_uniqueness) OVER (ORDER BY based.t0))::DOUBLE
-                        / (sum(_uniqueness) OVER ())::DOUBLE)
+                        / (SELECT sum(_uniqueness) FROM based)::DOUBLE)
             WHEN decay = 'exponential' AND {{half_life}} > 0 THEN
-                0.5 ** ((epoch_ns(max(based.t0) OVER ()) - epoch_ns(based.t0)) / {{half_life}})
+                0.5 ** (((SELECT epoch_ns(max(newest.t0)) FROM based AS newest) - epoch_ns(based.t0)) / {{half_life}})
             ELSE error('decay must be none, linear with oldest from 0 to 1, or exponential with a half_life')
         END AS _weight
     FROM based
-), shares AS (
-    SELECT decayed.* EXCLUDE (_weight), _weight / max(_weight) OVER () AS _share FROM decayed
+), weights AS MATERIALIZED (
+    SELECT _weight FROM decayed
+), scale AS (
+    SELECT
+        any_value(_largest) AS _largest, count(*) AS _rows,
+        sum(try_cast(_weight / _largest * 2.0 ** 62 AS BIGINT))::DOUBLE / 2.0 ** 62 AS _shares
+    FROM weights, (SELECT max(_weight) AS _largest FROM weights)
 )
 SELECT
-    shares.* EXCLUDE (_share),
-    -- 0 / 0: every weight is 0, as when no price moved. The rows then count alike.
-    CASE WHEN isnan(_share) THEN 1.0 ELSE
-        _share * count(*) OVER () / ((sum(try_cast(_share * 2.0 ** 62 AS BIGINT)) OVER ())::DOUBLE / 2.0 ** 62)
-    END AS weight
-FROM shares
-ORDER BY shares.t0, shares.symbol
+    decayed.* EXCLUDE (_weight),
+    -- Every weight is 0 when no price moved. The rows then count alike.
+    CASE WHEN _largest = 0 THEN 1.0 ELSE _weight / _largest * _rows / _shares END AS weight
+FROM decayed, scale
+ORDER BY decayed.t0, decayed.symbol

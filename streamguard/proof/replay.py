@@ -36,6 +36,11 @@ from streamguard.ticks import values
 
 # Another machine's logarithm may differ in the last bit.
 _TOLERANCE = 1e-9
+_QUICKLY = {
+    "compression": "lz4",
+    "use_dictionary": ["symbol", "outcome"],
+    "write_statistics": False,
+}
 Seen = list[tuple[str, int, Array]]  # the symbol, t0 and features at each stop
 
 
@@ -55,7 +60,9 @@ def replay_faults(
     numbers, windows = count(), _WindowReplay(pinned, stop_times)
     engine = Engine(
         pinned.spec,
-        lambda rows: pq.write_table(windows.complete(rows), scratch / f"{next(numbers)}.pq"),
+        lambda rows: pq.write_table(
+            windows.complete(rows), scratch / f"{next(numbers)}.pq", **_QUICKLY
+        ),
         calendar=pinned.calendar,
     )
     cutoff = FOREVER if checker.cutoff is None else checker.cutoff

@@ -14,7 +14,7 @@ from streamguard.store.tables import columns_of
 from streamguard.times import format_time
 
 MOST_FAULTS = 10
-_GATHERED_ROWS, _FEWEST_GATHERED = 4_000_000, 25
+_GATHERED_ROWS, _FEWEST_GATHERED, _MOST_GATHERED = 4_000_000, 3, 1_000
 _FEATURES_IN_SQL = ("imbalance", "spread", "momentum", "volatility")
 
 
@@ -65,27 +65,30 @@ class Checker:
                 yield from self._faults_of(symbol, name, one)
             for name, feature in spec.kernel_features.items():
                 if feature.kind in _FEATURES_IN_SQL:
+                    window = {"window": literal(feature.window or 0)}
                     which = {
                         "feature": f"c.{identifier(name)}",
                         "name": literal(name),
-                        "kind": literal(feature.kind),
-                        "window": literal(feature.window or 0),
+                        "computed": self.query(f"feature_{feature.kind}", window),
                     }
-                    yield from self._faults_of(symbol, "features", one | which)
+                    yield from self._faults_of(symbol, "feature", which)
 
     def _in_turn(self, symbols: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each symbol with its values. Small ones are read from the store many at a time."""
+        """Each symbol with its rows. Small ones are read from the store many at a time."""
         commit, known = self.snapshot.commit, len(self.snapshot.head.ledger().symbols)
-        at_once = max(_GATHERED_ROWS * known // (commit.ticks + commit.samples + 1), 1)
+        at_once = _GATHERED_ROWS * known // (commit.ticks + commit.samples + 1)
+        at_once = min(max(at_once, 1), _MOST_GATHERED)
         for start in range(0, len(symbols), at_once):
-            group, tables = symbols[start : start + at_once], {}
-            if len(group) >= _FEWEST_GATHERED:
-                self.connection.execute(
-                    self.query("gather", {"symbols": ", ".join(map(literal, group))})
-                )
-                tables = {"stored_ticks": "gathered_ticks", "stored_samples": "gathered_samples"}
-            for symbol in group:
-                yield symbol, tables | {"symbol": literal(symbol)}
+            group = symbols[start : start + at_once]
+            if are_gathered := len(group) >= _FEWEST_GATHERED:
+                names = f"[{', '.join(map(literal, group))}]"
+                self.connection.execute(self.query("gather", {"symbols": names}))
+            for number, symbol in enumerate(group, 1):
+                source = {table: self.values[f"stored_{table}"] for table in ("ticks", "samples")}
+                own = f"symbol = {literal(symbol)}"
+                if are_gathered:
+                    source, own = {t: f"gathered_{t}" for t in source}, f"_number = {number}"
+                yield symbol, {f"own_{t}": f"(FROM {source[t]} WHERE {own})" for t in source}
 
     def symbols(self) -> list[str]:
         tables = (self.values[name] for name in ("stored_ticks", "stored_samples", "checked"))
