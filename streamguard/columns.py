@@ -5,6 +5,7 @@ installed, which takes longer than ingesting a million ticks.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,7 +74,11 @@ def to_arrow(
     values: Array, kind: pa.DataType | None = None, valid: Array | None = None
 ) -> pa.Array:
     """An Arrow column over the same memory. `valid` is false where it is to be null."""
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(_bits(valid))
+    bitmap = (
+        None
+        if valid is None or np.count_nonzero(valid) == len(valid)
+        else pa.py_buffer(_bits(valid))
+    )
     data = _bits(values) if values.dtype == bool else np.ascontiguousarray(values)
     kind = kind or pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(data)])
@@ -85,13 +90,23 @@ def nan_as_null(values: Array) -> pa.Array:
 
 def to_text(codes: Array, words: Sequence[str], valid: Array | None = None) -> pa.Array:
     """A text column from positions in a list of words."""
+    indices = to_arrow(codes.astype(np.int32, copy=False), valid=valid)
+    return pa.DictionaryArray.from_arrays(indices, _dictionary(words), safe=False)
+
+
+def _dictionary(words: Sequence[str]) -> pa.Array:
+    return _fixed_dictionary(words) if isinstance(words, tuple) else _strings(words)
+
+
+def _strings(words: Sequence[str]) -> pa.Array:
     encoded = [word.encode() for word in words]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    dictionary = pa.StringArray.from_buffers(
+    return pa.StringArray.from_buffers(
         len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
     )
-    indices = to_arrow(codes.astype(np.int32, copy=False), valid=valid)
-    return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
+
+
+_fixed_dictionary = lru_cache(8)(_strings)
 
 
 def from_text(column: pa.Array | pa.ChunkedArray) -> tuple[Array, list[str]]:

@@ -5,6 +5,7 @@ STREAMGUARD_FORMATS, a comma-separated list, chooses some of the formats.
 """
 
 import gzip
+import hashlib
 import lzma
 import os
 import shutil
@@ -21,9 +22,12 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
+from isal import igzip
 
 import streamguard as sg
-from benchmarks.measure import report
+from benchmarks.measure import cpu_seconds, report
+from streamguard.store.head import read_head
+from streamguard.store.segments import read_table, write_segment
 from streamguard.surveying import survey
 
 START_MS = 1_714_570_200_000  # 2024-05-01T13:30:00Z
@@ -249,6 +253,28 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def library_seconds(parse, paths, store):
+    """The parse, the files' SHA-256 and the Parquet write, as if spread perfectly over the cores.
+
+    They are C and C++ throughout, so this is the limit for a store in Parquet on this machine.
+    """
+    stored = list(read_table(store, read_head(store), "ticks"))
+
+    def calls():
+        for path in paths:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, "sha256")
+            if path.name.endswith(".csv.gz"):  # The bare parse has a slower gzip than ours.
+                with igzip.open(path) as file:
+                    arrow_csv.read_csv(file)
+            else:
+                parse(path)
+        for ticks in stored:
+            write_segment(store, "ticks", ticks, 0)
+
+    return cpu_seconds(calls, 2) / os.cpu_count()
+
+
 def measure(name, folder, store):
     parse = CASES[name](folder)
     paths = [path for path in folder.rglob("*") if path.is_file()]
@@ -263,13 +289,7 @@ def measure(name, folder, store):
         rounds.append([seconds(work) for work in works])
     bare, read, ingested = np.min(rounds, axis=0)
     detail = f"{ingested:.2f} s; reading alone {read:.2f} s ({read / bare:.2f}x); bare parse {bare:.2f} s"
-    # The limit for any tool that keeps its ticks in compressed Parquet.
-    stored = [pq.read_table(path) for path in store.glob("ticks/*")]
-    write = min(
-        seconds(lambda: [pq.write_table(t, store / "copy", compression="zstd") for t in stored])
-        for _ in range(2)
-    )
-    detail += f"; {ingested / (bare + write):.2f}x parse + Parquet write"
+    detail += f"; the library calls alone {library_seconds(parse, paths, store) / bare:.2f}x"
     if name.startswith("csv"):
         report(f"ingest {name}", bare / ingested, "of the rate", at_least=0.7, detail=detail)
     else:

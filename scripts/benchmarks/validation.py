@@ -61,6 +61,14 @@ def streamguard(task, *size):
     return lambda: exhaust(sg.CombinatorialPurgedCV(6, 2, **labels).split())
 
 
+def bare_table(task, count, every, horizon):
+    """Only wrapping the seven finished columns of `triple_barrier` in an Arrow table."""
+    import pyarrow as pa
+
+    columns = {str(column): np.arange((count - horizon) // every) for column in range(7)}
+    return lambda: pa.table(columns)
+
+
 def pymlfinance(task, *size):
     import pymlfinance as peer
 
@@ -159,4 +167,6 @@ def main(folder):
             python = os.environ.get("STREAMGUARD_PYTHON312", "python3.12")
             theirs = in_peer(peer, code, **({"python": python} if peer == "risklabai" else {}))
             detail = f"{ours:.3g} s against {theirs:.3g} s"
+            if (task, name) == ("barrier", "1,000 ticks"):
+                detail += f"; its Arrow table alone {seconds('bare_table', task, *size):.3g} s"
             report(f"{task}, {name}, against {peer}", theirs / ours, "x", target, detail=detail)

@@ -56,8 +56,14 @@ def with_room(book: Book) -> Book:
         if state[f"{ring}_tail"] - state[f"{ring}_head"] == len(getattr(book, fields[0])):
             # Entry n moves to n modulo the new length, which is its place in one of two copies.
             fields += ("upper", "lower") if ring == "label" else ()
-            grown |= {name: np.concatenate([getattr(book, name)] * 2) for name in fields}
+            grown |= {name: _twice(getattr(book, name)) for name in fields}
     return book._replace(**grown)
+
+
+def _twice(ring: Array) -> Array:
+    # As bytes, since NumPy copies records a field at a time.
+    doubled = np.concatenate([ring.reshape(-1).view(np.uint8)] * 2).view(ring.dtype)
+    return doubled.reshape(2 * len(ring), *ring.shape[1:])
 
 
 def open_slots(book: Book) -> tuple[Array, Array]:

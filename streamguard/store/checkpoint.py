@@ -25,12 +25,12 @@ def save(root: Path, head: Head, engine: str, books: dict[str, tuple[Array, ...]
     """Save books that hold exactly the ticks of `head`. `engine` identifies their layout."""
     shapes = {symbol: [array.shape for array in book] for symbol, book in books.items()}
     contents = _Contents(head.commit.store_id, head.commit.snapshot, engine, shapes)
-    data = b"".join(array.tobytes() for book in books.values() for array in book)
+    parts = [array.reshape(-1).view(np.uint8) for book in books.values() for array in book]
     buffer = io.BytesIO()
     np.savez(
         buffer,
         contents=np.frombuffer(msgspec.json.encode(contents), np.uint8),
-        data=np.frombuffer(data, np.uint8),
+        data=np.concatenate([np.empty(0, np.uint8), *parts]),
     )
     replace_durably(root / _NAME, buffer.getbuffer())
 

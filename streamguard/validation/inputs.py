@@ -36,7 +36,9 @@ class Times(NamedTuple):
     def length(self, value: Any, name: str, least: int = 0) -> int:
         """A length of time in the unit of these times."""
         # NumPy counts its timedeltas among the integers.
-        plain = isinstance(value, Real) and not isinstance(value, Duration | np.timedelta64)
+        plain = type(value) is int or (
+            isinstance(value, Real) and not isinstance(value, Duration | np.timedelta64)
+        )
         if not self.dated:
             if not plain:
                 raise InputError(

@@ -12,13 +12,19 @@ from streamguard.engine import layout as at
 from streamguard.engine.barriers import label_prices
 from streamguard.validation import inputs
 
+_NARROWEST, _WIDEST = 1e-6, 1e9  # as for a spec's barriers
+
 
 def _barrier(bps: Any, name: str, rows: int) -> Array:
     if bps is None:
         return np.zeros(1)
+    if isinstance(bps, float | int) and _NARROWEST <= bps <= _WIDEST:
+        return np.array([bps * at.BPS])
     column, rows = ([bps], 1) if isinstance(bps, Real) else (bps, rows)
-    # The bounds of a spec's barriers.
-    return inputs.require_between(inputs.read_numbers(column, name, rows), name, 1e-6, 1e9) * at.BPS
+    return (
+        inputs.require_between(inputs.read_numbers(column, name, rows), name, _NARROWEST, _WIDEST)
+        * at.BPS
+    )
 
 
 def triple_barrier(

@@ -11,8 +11,11 @@ from streamguard.engine.compiling import kernel
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.errors import InputError
 from streamguard.validation import pictures
-from streamguard.validation.inputs import read_intervals, read_rows, read_share
+from streamguard.validation.inputs import Times, read_intervals, read_rows, read_share
 from streamguard.validation.rules import EMBARGOED, PURGED, ROLES, TEST, TRAIN, UNUSED
+
+# NumPy compares with these in half the time that it takes with Python's integers.
+_AS_BYTES = [np.array(role, np.int8) for role in range(len(ROLES))]
 
 
 @kernel
@@ -46,7 +49,7 @@ class Split:
         self._roles = labels.as_given(roles_by_time)
 
     def _rows(self, role: int) -> Array:
-        return (self._roles == role).nonzero()[0]
+        return (self._roles == _AS_BYTES[role]).nonzero()[0]
 
     @property
     def train(self) -> Array:
@@ -93,7 +96,7 @@ class Labels:
         times, ends = read_intervals(t0, t1)
         # Copies, since a splitter outlives the call that made it.
         self.t0, self.t1 = times.values.copy(), ends.copy()
-        self.times = times._replace(values=self.t0)
+        self.times = Times(self.t0, *times[1:])
         self.embargo = self.times.length(embargo, "embargo")
         self.information_ends = self.t1
         if horizon is not None:
@@ -119,7 +122,8 @@ class Labels:
     @cached_property
     def instants(self) -> Array:
         """The position at which each distinct t0 begins, and then the number of rows."""
-        begins = np.ones(len(self) + 1, bool)
+        begins = np.empty(len(self) + 1, bool)
+        begins[0] = begins[-1] = True
         np.not_equal(self.starts[1:], self.starts[:-1], out=begins[1:-1])
         return begins.nonzero()[0]
 

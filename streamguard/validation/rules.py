@@ -19,7 +19,8 @@ MAX_CPCV_GROUPS = 1_000
 
 
 def whole_number(value: Any, name: str, least: int, most: int | None = None) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
+    # The test for an abstract type is slow enough to show on small inputs.
+    if type(value) is not int and (not isinstance(value, Integral) or isinstance(value, bool)):
         raise InputError(f"{name} is {value!r}; it must be a whole number")
     number = int(value)
     if number < least or (most is not None and number > most):

@@ -62,7 +62,13 @@ class Splitter:
     ) -> Iterator[tuple[Array, Array]]:
         """Sorted training and test row numbers. `X` must have the rows of `t0`, in their order."""
         self._require_same_rows(X=X, y=y)
-        return ((split.train, split.test) for split in self)
+        return map(self._train_and_test, range(self.n_splits))
+
+    def _train_and_test(self, number: int) -> tuple[Array, Array]:
+        split = self._make(number)
+        if not len(train := split.train):
+            self._labels.trainable(split, f"split {number}")
+        return train, split.test
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
