@@ -238,6 +238,7 @@ def test_a_binance_capture(tmp_path):
         stream("aggTrade", e="aggTrade", a=5, p="2.5", q="4", m=True, **named),
         stream("trade", e="trade", p="0", q="0", m=True, X="NA", **named),
         stream("markPrice", e="markPriceUpdate", p="100", **named),
+        {"stream": "!ticker@arr", "data": [{"e": "24hrTicker", "b": "1", "B": "2"}]},
     )
     ids = {"first_update": 9, "last_update": 12, "previous_update": 8}
     assert ticks(tmp_path, {"any.gz": gzip.compress(text.encode())}) == [
@@ -245,6 +246,14 @@ def test_a_binance_capture(tmp_path):
         tick(NOON + 2, "ETHUSDT", event_time=NOON, **book(0, [99, 0], [], **ids)),
         tick(NOON + 3, "ETHUSDT", last_update=11, **top(99, 1, 101, 2)),
         tick(NOON + 4, "ETHUSDT", event_time=NOON, **SALE),
+    ]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n\n  \n"])
+def test_a_raw_binance_stream_is_read_like_a_combined_one(tmp_path, ending):
+    text = capture(TICKER["data"], TICKER, TICKER["data"]).replace('": ', '" : ')
+    assert ticks(tmp_path, {"a.txt": text.replace("\n", ending)}) == [
+        tick(NOON + n, "ETHUSDT", last_update=11, **top(99, 1, 101, 2)) for n in range(3)
     ]
 
 
@@ -406,6 +415,12 @@ BAD = {
     ),
     "capture cut": ({"a.txt": capture(TICKER, TICKER)[:-9]}, "line 2: it is not a receive time"),
     "capture field": ({"a.txt": capture(TICKER, stream("trade", e="trade"))}, "line 2: .*'p'"),
+    "capture junk": ({"a.txt": f"{capture(TICKER)}\nlost\n{capture(TICKER)}"}, "line 3: it is not"),
+    "capture cut in a stamp": ({"a.txt": capture(TICKER) + "17145"}, "line 2: it is not"),
+    "capture level": (
+        {"a.txt": capture(TICKER, SNAPSHOT, SNAPSHOT | {"asks": [["1", "2"], ["x", "2"]]})},
+        "line 3: 'x' is not a number",
+    ),
     "capture long": ({"a.txt": capture(TICKER, {"x": "x" * 2**20})}, "limit of 1,048,576"),
     "whose snapshot": (
         {"a.txt": capture(TICKER, TICKER["data"] | {"s": "BTCUSDT"}, SNAPSHOT)},

@@ -1,10 +1,14 @@
 """Whatever the project's own parsers are given, they answer with a result or a clear error."""
 
 import json
+import resource
+import shutil
 from contextlib import suppress
 
+import psutil
 import pyarrow as pa
 import pytest
+import test_formats as vendors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import START, S, quote, steady, table
@@ -12,14 +16,32 @@ from test_books import message
 from test_intake import NOW, as_arrow, as_json, journalled, published
 
 import streamguard as sg
+from streamguard.engine.depth import Assembler
+from streamguard.engine.driver import Engine
+from streamguard.engine.grouping import by_symbol
 from streamguard.intake import Intake
 from streamguard.limits import MAX_BOOK_LEVELS, MAX_FEATURES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
+from streamguard.sources.files import find_files
 from streamguard.sources.messages import JsonTick, Message
 from streamguard.stamps import StampReader
 from streamguard.store import journal
 from streamguard.times import Duration, format_duration, format_time, parse_time
 
 pytestmark = pytest.mark.timeout(120)
+
+
+@pytest.fixture(autouse=True)
+def memory_cap():
+    """No input may make the process ask for 4 GB more than it has."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    memory = psutil.Process().memory_info()
+    resource.setrlimit(
+        resource.RLIMIT_DATA, (getattr(memory, "data", memory.vms) + (4 << 30), before[1])
+    )
+    yield
+    resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
 EDGES = [
     0,
     1,
@@ -96,6 +118,54 @@ def test_no_message_stops_the_stream(path, messages):
         Intake(guard).accept(0, [as_json(quote(5, 100, "LAST"))])
     assert sg.open(path).status()["symbols"]["LAST"]["quotes"] == 1
     assert sg.verify(path, replay=True).faults == []
+
+
+CHANGES = [
+    (0, "true,bid,99,1"),
+    (0, "true,ask,101,2"),
+    (1, "false,bid,99,0"),
+    (2, "false,bid,98,3"),
+]
+DIFF = vendors.stream("depth", e="depthUpdate", U=11, u=12, b=[["99", "0"]], a=[["102", "1"]])
+SALE = vendors.stream("trade", e="trade", p="2.5", q="4", m=True, E=vendors.MS)
+FILES = {
+    "binance-ws": {"a.txt": vendors.capture(vendors.SNAPSHOT, DIFF, vendors.TICKER, SALE)},
+    "binance-archive": {"X-aggTrades-2024-05-01.csv": vendors.ARCHIVES["spot aggregates"][1] * 2},
+    "tardis changes": {"a.csv": vendors.tardis(vendors.CHANGES, *CHANGES)},
+    "tardis snapshots": {"a.csv": vendors.tardis(vendors.TWO_LEVELS, (0, "101,2,99,1,102,3,,"))},
+    "lobster": vendors.lobster(vendors.MESSAGES, "1000100,9,1000000,5,1000200,1,999900,2\n" * 3, 2),
+    "databento": {"a.dbn": vendors.dbn_file("mbp-10", *vendors.event(10))},
+    "lean": {"20131104_x_Quote_Tick.csv": "1,0,0,139200,5,Q,1,0\n2,139100,7,0,0,Q,1,0\n"},
+    "histdata": {"DAT_ASCII_EURUSD_T_202001.csv": "20200101 170000065,1.1212,1.1217,0\n" * 2},
+    "csv": {"a.csv": "time,symbol,bid,ask\n" + "2024-05-01T13:00:00Z,X,1.5,1.6\n" * 2},
+    "jsonl": {"a.jsonl": "".join(json.dumps(one) + "\n" for one in GOOD[2:4])},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_damaged_file_gives_ticks_that_the_engine_takes_or_an_error(tmp_path, name):
+    spec = sg.Spec.from_dict({"features": {"lean": {"kind": "depth_imbalance", "levels": 2}}})
+
+    def taken(files):
+        shutil.rmtree(tmp_path)
+        assembler, engine, count = Assembler(spec), Engine(spec), 0
+        for file in find_files(vendors.write(tmp_path, files), sg.TickReader()):
+            for batch in file.batches(1000):
+                ticks, spans = assembler.assemble(*by_symbol(batch))
+                engine.run(engine.feed(ticks), spans)
+                count += len(batch)
+        return count
+
+    @settings(max_examples=150)
+    @given(st.data())
+    def read(data):
+        chosen, original = data.draw(st.sampled_from(list(FILES[name].items())))
+        original = original if isinstance(original, bytes) else original.encode()
+        with suppress(sg.InputError):
+            taken(FILES[name] | {chosen: data.draw(damaged([original]))})
+
+    assert taken(FILES[name]) > 0
+    read()
 
 
 def test_a_damaged_journal_gives_its_first_groups_or_an_error(path):

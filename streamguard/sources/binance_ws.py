@@ -1,32 +1,31 @@
 """Captures of Binance's spot and futures websockets: a receive time, a space, then the JSON."""
 
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, compress
-from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamguard.book_messages import levels
-from streamguard.columns import Array, nan_as_null, to_arrow, to_text
-from streamguard.errors import InputError
+from streamguard.columns import (
+    Array,
+    concat,
+    from_text,
+    present,
+    to_arrow,
+    to_mask,
+    to_numpy,
+    to_text,
+)
+from streamguard.errors import InputError, RowError
 from streamguard.limits import MAX_LINE_BYTES
 from streamguard.plain import TickReader
-from streamguard.sources.batch import Batch, Place, by_way_of
-from streamguard.sources.building import (
-    Trades,
-    offsets_of,
-    plain_table,
-    spread,
-    taker_sides,
-    trade_columns,
-)
+from streamguard.sources.batch import Batch, by_way_of
+from streamguard.sources.binance_json import Messages, decode
+from streamguard.sources.building import offsets_of, plain_table, taker_sides
 from streamguard.sources.lines import (
     line_place,
     longest_line,
@@ -35,51 +34,18 @@ from streamguard.sources.lines import (
     require_short,
 )
 from streamguard.sources.raw import RawFile
+from streamguard.stamps import convert
 
 CLOCK = "receive time (the start of each line)"
-_BYTES_PER_ROW = 8  # Decoded messages are Python objects, so a block is kept small.
+_BYTES_PER_ROW = 16
 _OTHER, _TICKER, _TRADE, _AGGREGATE, _DIFF, _TOP_LEVELS, _SNAPSHOT = range(7)
 _EVENTS = {"bookTicker": _TICKER, "trade": _TRADE, "aggTrade": _AGGREGATE, "depthUpdate": _DIFF}
 # Streams that tell the same thing. Of each pair, a symbol keeps the one that comes first.
 _RIVALS = {_TRADE: _AGGREGATE, _AGGREGATE: _TRADE, _DIFF: _TOP_LEVELS, _TOP_LEVELS: _DIFF}
 _OFF_BOOK = ("INSURANCE_FUND", "ADL", "NA")
-
-
-class _Level(msgspec.Struct, array_like=True, gc=False):
-    price: float
-    size: float
-
-
-# Unlike lists and tuples, structs with gc=False give the garbage collector nothing to scan.
-_Levels = tuple[_Level, ...]
-
-
-class _Message(msgspec.Struct, gc=False):
-    """Binance's own field names. A combined stream wraps the message in `stream` and `data`."""
-
-    stream: str = ""
-    data: "_Message | list[msgspec.Raw] | None" = None
-    e: str = ""
-    E: int = 0
-    s: str = ""
-    symbol: str = ""
-    U: int = -1
-    u: int = -1
-    pu: int = -1
-    b: float | _Levels | None = None
-    a: float | _Levels | None = None
-    B: float | None = None
-    A: float | None = None
-    p: float | None = None
-    q: float | None = None
-    m: bool | None = None
-    X: str = ""
-    lastUpdateId: int = -1
-    bids: _Levels | None = None
-    asks: _Levels | None = None
-
-
-_DECODER = msgspec.json.Decoder(int | _Message, strict=False)
+# What decides a message's meaning: these fields, and whether it has `bids` and `B`.
+_TELLING = ("stream", "e", "s", "symbol", "X")
+_Shape = tuple[str, str, str, str, str, bool, bool]
 
 
 def detect(file: RawFile) -> bool:
@@ -96,41 +62,16 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         place = partial(line_place, block, first_line)
         if longest_line(block) > MAX_LINE_BYTES:
             require_short(numbered_lines(block, first_line))
-        times, wrappers = _decode(block, first_line)
-        if not wrappers:
-            continue
-        messages = [one.data if type(one.data) is _Message else one for one in wrappers]
-        kinds, symbols = capture.sort(wrappers, messages, place)
-        kept = np.flatnonzero(kinds != _OTHER)
-        messages, place_kept = _chosen(messages, kinds != _OTHER), by_way_of(kept, place)
-        columns = _columns(messages, kinds[kept], place_kept)
-        table = plain_table(to_arrow(times[kept]), symbol=symbols.take(to_arrow(kept)), **columns)
-        yield Batch(table, place_kept, markets=market)
-
-
-def _decode(block: memoryview, first_line: int) -> tuple[Array, list[_Message]]:
-    with suppress(ValueError):
-        return _stamps_and_messages(block)
-    for number, line in numbered_lines(block, first_line):
         try:
-            _stamps_and_messages(line)
-        except ValueError as error:
-            raise InputError(
-                f"line {number}: it is not a receive time and a Binance message: {str(error)[:200]}"
-            ) from None
-    raise InputError(f"the lines from {first_line} on are not Binance messages")
-
-
-def _stamps_and_messages(text: bytes | memoryview) -> tuple[Array, list[_Message]]:
-    """A stamp is JSON too, so the lines are one stream of values."""
-    try:
-        decoded: list[Any] = _DECODER.decode_lines(text)
-        stamps, messages = decoded[::2], decoded[1::2]
-        if len(stamps) == len(messages) and int not in set(map(type, messages)):
-            return np.array(stamps, np.int64), messages
-    except (TypeError, OverflowError, RecursionError):
-        pass
-    raise ValueError("it must be a whole number of up to 19 digits, a space, and a JSON object")
+            times, groups = decode(block)
+            parts = list(capture.ticks(times, groups))
+        except RowError as error:
+            raise InputError(f"{place(error.row)}: {error.problem}") from None
+        if parts:
+            origins = np.concatenate([origins for origins, _ in parts])
+            order = np.argsort(origins, kind="stable")
+            table = concat([table for _, table in parts]).combine_chunks().take(to_arrow(order))
+            yield Batch(table, by_way_of(origins[order], place), markets=market)
 
 
 class _Capture:
@@ -140,41 +81,50 @@ class _Capture:
         self._given = symbol
         self._streams: set[tuple[str, int]] = set()
 
-    def sort(
-        self, wrappers: list[_Message], messages: list[_Message], place: Place
-    ) -> tuple[Array, pa.Array]:
-        shapes: dict[tuple[Any, ...], int] = {}
-        codes = np.array(
-            [
-                shapes.setdefault(
-                    (w.stream, m.e, m.s or m.symbol, m.X, m.bids is None, m.B is None), len(shapes)
-                )
-                for w, m in zip(wrappers, messages, strict=True)
-            ]
-        )
-        meanings = [self._meaning(*shape) for shape in shapes]
+    def ticks(self, times: Array, groups: list[Messages]) -> Iterator[tuple[Array, pa.Table]]:
+        """Tables of one kind each, with the rows that they came from."""
+        shaped = [_shapes(group) for group in groups]
+        meanings = self._meanings({row: s for _, shapes in shaped for row, s in shapes.items()})
+        for group, (codes, shapes) in zip(groups, shaped, strict=True):
+            kinds, symbols = zip(*(meanings[row] for row in shapes), strict=True)
+            for kind in sorted(set(kinds) - {_OTHER}):
+                wanted = np.array(kinds)[codes] == kind
+                messages = group.where(wanted)
+                columns = _columns(messages, kind) | {"symbol": to_text(codes[wanted], symbols)}
+                yield messages.rows, plain_table(to_arrow(times[messages.rows]), **columns)
+
+    def _meanings(self, shapes: dict[int, _Shape]) -> dict[int, tuple[int, str]]:
+        meanings = {row: self._meaning(*shapes[row]) for row in sorted(shapes)}
         named = {symbol for symbol, _ in self._streams if symbol} or {self._given or ""}
-        for code, (kind, symbol) in enumerate(meanings):
+        for row, (kind, symbol) in meanings.items():
             if kind != _OTHER and not symbol:
                 # A snapshot from the REST API does not say whose it is.
                 if len(named) > 1 or "" in named:
-                    raise InputError(
-                        f"{place(int((codes == code).argmax()))}: the message names no symbol. "
-                        "Keep one symbol to a file, or give its snapshots a field 'symbol'"
+                    raise RowError(
+                        row,
+                        "the message names no symbol. Keep one symbol to a file, or give its "
+                        "snapshots a field 'symbol'",
                     )
-                meanings[code] = kind, min(named)
-        kinds, symbols = zip(*meanings, strict=True)
-        return np.array(kinds)[codes], to_text(codes, symbols)
+                meanings[row] = kind, min(named)
+        return meanings
 
     def _meaning(
-        self, stream: str, event: str, symbol: str, match: str, no_bids: bool, no_top: bool
+        self,
+        stream: str,
+        event: str,
+        own: str,
+        given: str,
+        match: str,
+        has_bids: bool,
+        has_top: bool,
     ) -> tuple[int, str]:
-        symbol = symbol or stream.partition("@")[0].upper()
+        symbol = own or given or stream.partition("@")[0].upper()
         kind = _EVENTS.get(event, _OTHER)
         if re.search(r"@depth\d", stream):
             kind = _TOP_LEVELS
         elif not event:  # Spot tickers and snapshots have no name for their event.
-            kind = _SNAPSHOT if not no_bids else _OTHER if no_top else _TICKER
+            is_ticker = has_top or stream.endswith("bookTicker")
+            kind = _SNAPSHOT if has_bids else _TICKER if is_ticker else _OTHER
         is_rival = (symbol, _RIVALS.get(kind)) in self._streams
         if kind == _OTHER or is_rival or match in _OFF_BOOK or "@rpiDepth" in stream:
             return _OTHER, ""
@@ -182,55 +132,76 @@ class _Capture:
         return kind, symbol
 
 
-def _chosen(messages: list[_Message], at: Array) -> list[_Message]:
-    return list(compress(messages, at.tolist()))
+def _shapes(messages: Messages) -> tuple[Array, dict[int, Any]]:
+    """The number of each message's shape, and the shapes by the row in which each first comes."""
+    flags = present(messages.levels("bids")), present(messages.field("B"))
+    words = {name: from_text(messages.field(name)) for name in _TELLING}
+    codes = flags[0] + 2 * flags[1].astype(np.int64)
+    for positions, distinct in words.values():
+        codes = to_numpy(to_arrow(codes * (len(distinct) + 1) + positions + 1).dictionary_encode())
+        codes = codes.astype(np.int64)
+    # Codes are given out in order, so a shape first comes where the highest so far rises.
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    return codes, {
+        int(messages.rows[at]): (
+            *("" if codes[at] < 0 else distinct[codes[at]] for codes, distinct in words.values()),
+            *(bool(flag[at]) for flag in flags),
+        )
+        for at in firsts
+    }
 
 
-def _columns(messages: list[_Message], kinds: Array, place: Place) -> dict[str, pa.Array]:
-    def numbers(group: list[_Message], at: Array, name: str) -> Array:
-        with suppress(TypeError):  # An array of doubles takes neither None nor a list.
-            return np.frombuffer(array("d", map(attrgetter(name), group)))
-        row = [isinstance(getattr(one, name), float | bool) for one in group].index(False)
-        raise InputError(f"{place(np.flatnonzero(at)[row])}: its field {name!r} is no number")
+def _columns(messages: Messages, kind: int) -> dict[str, pa.Array]:
+    def whole_number(name: str) -> pa.Array:
+        return messages.field(name, pa.int64())
 
-    def ids(group: list[_Message], name: str) -> Array:
-        try:
-            return np.fromiter(map(attrgetter(name), group), np.int64, len(group))
-        except OverflowError:
-            row = max(range(len(messages)), key=lambda row: abs(getattr(messages[row], name)))
-            raise InputError(f"{place(row)}: its field {name!r} is too large") from None
+    def required(name: str, field: pa.Array) -> pa.Array:
+        if field.null_count:
+            raise RowError(
+                int(messages.rows[present(field).argmin()]), f"it lacks its field {name!r}"
+            )
+        return field
 
-    is_quote, is_trade, is_book = (
-        kinds == _TICKER,
-        np.isin(kinds, (_TRADE, _AGGREGATE)),
-        kinds >= _DIFF,
-    )
-    quotes, trades, books = (_chosen(messages, at) for at in (is_quote, is_trade, is_book))
-    stamps = ids(messages, "E")
+    def number(name: str) -> pa.Array:
+        return _numbers(required(name, messages.field(name)), messages.rows.__getitem__)
+
+    stamps = to_numpy(whole_number("E"))
     columns = {"event_time": to_arrow(stamps, valid=stamps > 0)}
-    for name, own in {"bid": "b", "ask": "a", "bid_size": "B", "ask_size": "A"}.items():
-        columns[name] = nan_as_null(spread(numbers(quotes, is_quote, own), is_quote, np.nan))
-    prices, sizes, makers = (numbers(trades, is_trade, own) for own in "pqm")
-    columns |= trade_columns(Trades(prices, sizes, taker_sides(makers)), is_trade)
+    if kind == _TICKER:
+        top = {"bid": "b", "ask": "a", "bid_size": "B", "ask_size": "A"}
+        columns |= {name: number(own) for name, own in top.items()}
+        return columns | {"last_update": whole_number("u")}
+    if kind in (_TRADE, _AGGREGATE):
+        columns |= {"price": number("p"), "size": number("q")}
+        makers = to_mask(required("m", messages.field("m", pa.bool_())))
+        return columns | {"side": to_arrow(taker_sides(makers))}
     for name in ("bids", "asks"):
-        sides = [getattr(book, name) or getattr(book, name[0]) or [] for book in books]
-        if float in (types := list(map(type, sides))):
-            row = np.flatnonzero(is_book)[types.index(float)]
-            raise InputError(f"{place(row)}: its {name} are not a list of [price, size]")
-        columns[name] = _levels(sides, is_book)
-    columns["snapshot"] = to_arrow(kinds > _DIFF)
-    last = np.maximum(ids(messages, "u"), spread(ids(books, "lastUpdateId"), is_book, -1))
-    columns["last_update"] = to_arrow(last, valid=(last >= 0) & ~is_trade)
-    for name, own in (("first_update", "U"), ("previous_update", "pu")):
-        found = spread(ids(books, own), is_book, -1)
-        columns[name] = to_arrow(found, valid=(found >= 0) & (kinds == _DIFF))
+        side = pc.coalesce(messages.levels(name), messages.levels(name[0]))
+        columns[name] = _levels(side, messages.rows)
+    columns["snapshot"] = to_arrow(np.full(len(messages.rows), kind != _DIFF))
+    columns["last_update"] = pc.max_element_wise(whole_number("u"), whole_number("lastUpdateId"))
+    if kind == _DIFF:
+        columns |= {"first_update": whole_number("U"), "previous_update": whole_number("pu")}
     return columns
 
 
-def _levels(sides: Sequence[Any], at: Array) -> pa.Array:
-    counts = np.fromiter(map(len, sides), np.int64, len(sides))
-    flat = list(chain.from_iterable(sides))
-    prices, sizes = (
-        np.fromiter(map(attrgetter(name), flat), float, len(flat)) for name in ("price", "size")
-    )
-    return levels(offsets_of(spread(counts, at, 0)), prices, sizes, at)
+def _numbers(texts: pa.Array, row_of: Callable[[int], int]) -> pa.Array:
+    try:
+        return convert(texts, pa.float64(), "a number")
+    except RowError as error:
+        raise RowError(int(row_of(error.row)), error.problem) from None
+
+
+def _levels(side: pa.Array, rows: Array) -> pa.Array:
+    offsets, pairs = offsets_of(to_numpy(side.value_lengths())), side.flatten()
+
+    def row_of(level: int) -> int:
+        return int(rows[np.searchsorted(offsets, level, "right") - 1])
+
+    lengths = to_numpy(pairs.value_lengths())
+    if (lengths < 2).any():
+        raise RowError(row_of(int(lengths.argmin())), "a level is not [price, size]")
+    if (lengths > 2).any():  # Older snapshots end each level with an unused entry.
+        pairs = pc.list_slice(pairs, 0, 2)
+    numbers = to_numpy(_numbers(pairs.flatten(), lambda at: row_of(at // 2)), null=np.nan)
+    return levels(offsets, numbers[::2], numbers[1::2])
