@@ -8,10 +8,10 @@ with `first_update` if it covers a range, or `previous_update` if numbers are no
 import numpy as np
 import pyarrow as pa
 
+from streamguard.casting import convert
 from streamguard.columns import Array, present, to_arrow, to_mask, to_numpy
 from streamguard.errors import InputError, RowError
 from streamguard.limits import LARGEST_NUMBER, MAX_BOOK_LEVELS, SMALLEST_PRICE
-from streamguard.stamps import convert
 
 SIDES = ("bids", "asks")
 UPDATE_IDS = ("first_update", "last_update", "previous_update")

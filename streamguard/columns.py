@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamguard.errors import InputError
+
 Array: TypeAlias = NDArray[Any]
 TIME = pa.timestamp("ns", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -134,3 +136,24 @@ def concat(tables: Sequence[pa.Table]) -> pa.Table:
 
 def _bits(flags: Array) -> Array:
     return np.packbits(flags, bitorder="little")
+
+
+def as_arrow(table: Any) -> pa.Table:
+    """An Arrow table from Arrow, pandas, Polars, a dict of columns or a list of dicts."""
+    try:
+        if isinstance(table, pa.Table):
+            return table
+        if isinstance(table, list):
+            names = dict.fromkeys(name for row in table for name in row)
+            return pa.table({name: [row.get(name) for row in table] for name in names})
+        return pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"this {type(table).__name__} is not a table of Arrow, pandas or Polars: {error}"
+        ) from None
+
+
+def rows_by_code(codes: Array) -> list[Array]:
+    """The rows that have each code, in order."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)

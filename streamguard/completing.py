@@ -10,6 +10,7 @@ from streamguard.columns import (
     concat,
     from_text,
     nan_as_null,
+    rows_by_code,
     to_arrow,
     to_numpy,
     with_columns,
@@ -31,8 +32,7 @@ def with_window_features(samples: pa.Table, features: WindowFeatures, read: Read
     positions, symbols = from_text(samples["symbol"])
     t0 = to_numpy(samples["t0"])
     columns: dict[str, Array] = {name: np.empty(len(samples)) for name in features.features}
-    order = np.argsort(positions, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(positions[order])) + 1):
+    for rows in rows_by_code(positions):
         for name, values in features.compute(symbols[positions[rows[0]]], t0[rows], read).items():
             columns[name][rows] = values
     return with_columns(samples, **{name: nan_as_null(values) for name, values in columns.items()})

@@ -2,9 +2,7 @@
 
 import ast
 import hashlib
-import importlib
 import inspect
-import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,6 +13,7 @@ from typing import Any
 from streamguard.errors import FeatureError, InputError, suggestion
 from streamguard.spec import Spec
 from streamguard.times import Duration
+from streamguard.user_code import load_module
 
 QUOTE_ARRAYS = ("time", "bid", "ask", "mid", "bid_size", "ask_size")
 TRADE_ARRAYS = ("trade_time", "trade_price", "trade_size", "trade_side")
@@ -147,32 +146,10 @@ def load(reference: str, folder: Path) -> CustomFeature:
     place, _, name = reference.rpartition(":")
     if not place:
         raise InputError(f'write function = "features.py:{name}"')
-    sys.path.insert(0, str(folder))
-    try:
-        module = (
-            _run_file(folder / place) if place.endswith(".py") else importlib.import_module(place)
-        )
-    except Exception as error:
-        raise InputError(f"cannot import {place}: {type(error).__name__}: {error}") from None
-    finally:
-        sys.path.remove(str(folder))
-    found = getattr(module, name, None)
+    found = getattr(load_module(place, folder), name, None)
     if not isinstance(found, CustomFeature):
         raise InputError(f"{place} has no function {name} marked with @sg.feature")
     return found
-
-
-def _run_file(path: Path) -> ModuleType:
-    # From its text and not from bytecode, which may be stale within a second of an edit.
-    module = ModuleType(f"streamguard_features_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    finally:
-        # Its functions then travel to a cluster by value, with no need for the file there.
-        del sys.modules[module.__name__]
-    return module
 
 
 def missing_code(name: str) -> str:

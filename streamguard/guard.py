@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.admission import mark_future
-from streamguard.columns import concat, from_text
+from streamguard.columns import as_arrow, concat, from_text
 from streamguard.custom import require_code
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import FOREVER
@@ -24,11 +24,12 @@ from streamguard.folding import clear_folds
 from streamguard.intake import recover
 from streamguard.ledger import Ledger, SymbolLedger
 from streamguard.limits import MAX_SOURCES, MAX_SYMBOLS
-from streamguard.plain import TickReader, as_arrow, is_name
+from streamguard.plain import TickReader
 from streamguard.recovery import resume, save_checkpoint
 from streamguard.sequencing import sequence
 from streamguard.spec import Spec
 from streamguard.store.writer import Writer
+from streamguard.tick_fields import is_name
 from streamguard.ticks import BATCH_ROWS, in_time_order, losses, symbols_in, values
 from streamguard.times import format_time, parse_time
 

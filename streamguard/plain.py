@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import book_messages, codes
+from streamguard.casting import convert
 from streamguard.columns import (
-    TEXT,
     TIME,
     Array,
     concat,
-    from_text,
     make_table,
     present,
     to_arrow,
@@ -30,23 +29,22 @@ from streamguard.headers import (
     find_context,
     is_receive_time,
 )
-from streamguard.limits import MAX_NAME_LENGTH
-from streamguard.stamps import (
-    LOCAL_TIME,
-    StampReader,
-    convert,
+from streamguard.stamp_shapes import (
     has_date,
     has_time_of_day,
     joined,
+    refuse_lost_seconds,
     refuse_shortened,
     require_time_of_day,
     stops_at_minutes,
 )
+from streamguard.stamps import LOCAL_TIME, StampReader
+from streamguard.tick_fields import (
+    read_names,
+    read_sequence_numbers,
+    read_sides,
+)
 from streamguard.times import UNITS, Duration, format_duration, parse_time
-
-_SIDES = {"buy": 1, "b": 1, "1": 1, "+1": 1, "1.0": 1, "-1.0": -1, "sell": -1, "s": -1, "-1": -1}
-_MOST_IN_ONE_SNAPSHOT = 3  # a bid, an ask and a trade, each in a row of its own
-_NO_SIDE = ("", "0", "n", "none", "unknown", "nan")
 
 
 @dataclass
@@ -187,7 +185,7 @@ class TickReader:
         if "price" in ticks:
             ticks["kind"] = to_arrow(_kinds(ticks))
         if self.bar_stamp is None and stops_at_minutes(whole(table.column(found["time"]))):
-            _refuse_lost_seconds(ticks)
+            refuse_lost_seconds(ticks)
         book_messages.mark_messages(ticks)
         if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():
             raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
@@ -280,9 +278,9 @@ class TickReader:
         elif name in book_messages.COLUMNS:
             return book_messages.read_column(name, column)
         elif name == "side":
-            return _sides(column)
+            return read_sides(column)
         elif name == "source_seq":
-            return _sequence_numbers(column)
+            return read_sequence_numbers(column)
         elif pa.types.is_integer(column.type):
             return column.cast(pa.float64(), safe=False)
         elif pa.types.is_decimal(column.type) or pa.types.is_float32(column.type):
@@ -293,80 +291,6 @@ class TickReader:
         if name in ("time", "symbol") and column.null_count:
             raise RowError(int(present(column).argmin()), "it is empty")
         return column
-
-
-def _words(column: pa.Array) -> tuple[Array, list[str]]:
-    """Codes (-1 for null) and words without outer spaces, from a column of any type."""
-    if not pa.types.is_dictionary(column.type):
-        column = convert(column, pa.string(), "text")
-    elif column.type != TEXT:
-        column = convert(column.dictionary_decode(), pa.string(), "text")
-    positions, words = from_text(column)
-    return positions, [(word or "").strip() for word in words]
-
-
-def read_names(column: pa.Array) -> pa.Array:
-    positions, words = _words(column)
-    if all(map(is_name, words)) and len(set(words)) == len(words):
-        return to_text(positions, words, positions >= 0 if column.null_count else None)
-    distinct = {word: code for code, word in enumerate(dict.fromkeys(filter(is_name, words)))}
-    recoded = np.array([distinct.get(word, -2 if word else -1) for word in words] + [-1])[positions]
-    if (recoded == -2).any():
-        row = int((recoded == -2).argmax())
-        raise RowError(
-            row,
-            f"{words[positions[row]][:40]!r} is not a name of up to {MAX_NAME_LENGTH} printable "
-            "characters",
-        )
-    return to_text(recoded, list(distinct), recoded >= 0)
-
-
-def is_name(word: str) -> bool:
-    return 0 < len(word) <= MAX_NAME_LENGTH and word.isprintable()
-
-
-def side_of(word: str) -> int | None:
-    """1 for a buy, -1 for a sale, 0 for unknown, and None for a word that is none of them."""
-    return _SIDES.get(word.lower(), 0 if word.lower() in _NO_SIDE else None)
-
-
-def _sides(column: pa.Array) -> pa.Array:
-    if column.type == pa.int8() and len(column):
-        numbers = to_numpy(column)
-        if numbers.min() >= -1 and numbers.max() <= 1:
-            return to_arrow(numbers, valid=numbers != 0)
-    positions, words = _words(column)
-    meanings = [2 if (side := side_of(word)) is None else side for word in words]
-    sides = np.array([*meanings, 0], np.int8)[positions]
-    if (sides == 2).any():
-        row = int((sides == 2).argmax())
-        raise RowError(row, f"{words[positions[row]][:40]!r} is not buy, sell, 1, -1 or empty")
-    return to_arrow(sides, valid=sides != 0)
-
-
-def _sequence_numbers(column: pa.Array) -> pa.Array:
-    column = convert(column, pa.int64(), "a whole number")
-    numbers = to_numpy(column)
-    wrong = (numbers < 0) | (numbers >= 1 << 62)
-    if wrong.any():
-        raise RowError(int(wrong.argmax()), "it must be between 0 and 2^62")
-    return column
-
-
-def _refuse_lost_seconds(ticks: dict[str, pa.Array]) -> None:
-    """Taken as they are, a minute's ticks would all be known from its first instant."""
-    minutes = to_numpy(ticks["recv_time"]) // UNITS["m"]
-    positions, symbols = from_text(ticks["symbol"])
-    _, first_rows, counts = np.unique(
-        minutes * len(symbols) + positions, return_index=True, return_counts=True
-    )
-    if counts.max() > _MOST_IN_ONE_SNAPSHOT:
-        raise RowError(
-            int(first_rows[counts.argmax()]),
-            f"its time has no seconds, and {counts.max():,} ticks of its symbol share that minute. "
-            "Spreadsheets drop seconds: format the column as yyyy-mm-dd hh:mm:ss.000, and save "
-            "again. To count ticks from their minute's end, give --bar-stamp start --bar-length 1m",
-        )
 
 
 def _kinds(ticks: dict[str, pa.Array]) -> Array:
@@ -388,18 +312,3 @@ def _kinds(ticks: dict[str, pa.Array]) -> Array:
             "happened. Put quotes and trades in rows of their own, or drop the price column",
         )
     return np.where(is_trade, np.int8(codes.TRADE), np.int8(codes.QUOTE))
-
-
-def as_arrow(table: Any) -> pa.Table:
-    """An Arrow table from Arrow, pandas, Polars, a dict of columns or a list of dicts."""
-    try:
-        if isinstance(table, pa.Table):
-            return table
-        if isinstance(table, list):
-            names = dict.fromkeys(name for row in table for name in row)
-            return pa.table({name: [row.get(name) for row in table] for name in names})
-        return pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(
-            f"this {type(table).__name__} is not a table of Arrow, pandas or Polars: {error}"
-        ) from None

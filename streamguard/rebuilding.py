@@ -36,6 +36,7 @@ from streamguard.store.retrains import carry_over
 from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.sweeping import SCRATCH
+from streamguard.store.tables import TRIALS
 from streamguard.store.writer import is_being_written
 from streamguard.ticks import values
 from streamguard.times import parse_time
@@ -100,8 +101,8 @@ def rebuild(
 def inherit(old_root: Path, new_root: Path) -> None:
     """Pass on what lives beside the commits: consumers' progress, and the log of trials."""
     carry_over(Store(old_root), Store(new_root))
-    if (old_root / "trials").is_dir():
-        shutil.copytree(old_root / "trials", new_root / "trials", dirs_exist_ok=True)
+    if (old_root / TRIALS).is_dir():
+        shutil.copytree(old_root / TRIALS, new_root / TRIALS, dirs_exist_ok=True)
 
 
 def followed_origin(root: Path) -> Origin | None:

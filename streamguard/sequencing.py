@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.columns import Array, concat, from_text, to_arrow
+from streamguard.columns import Array, concat, from_text, rows_by_code, to_arrow
 from streamguard.ledger import SourceLedger
 from streamguard.ticks import losses, symbols_in, values
 
@@ -31,9 +31,8 @@ def sequence(
     duplicates: list[int] = []
     holes: list[tuple[int, pa.Table]] = []
     numbered = np.flatnonzero((numbers >= 0) & (source_codes >= 0))
-    if len(names) > 1:
-        numbered = numbered[np.argsort(source_codes[numbered], kind="stable")]
-    for rows in np.split(numbered, np.flatnonzero(np.diff(source_codes[numbered])) + 1):
+    groups = (numbered[at] for at in rows_by_code(source_codes[numbered]))
+    for rows in groups if len(names) > 1 else [numbered]:
         if len(rows) == 0:
             continue
         source = sources.setdefault(names[source_codes[rows[0]]], SourceLedger())

@@ -11,15 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamguard.casting import convert, first_failing_row, first_text, shown
 from streamguard.columns import (
     TIME,
     Array,
     from_text,
     present,
     to_arrow,
-    to_mask,
     to_numpy,
-    to_text,
     whole,
 )
 from streamguard.errors import InputError, RowError, suggestion
@@ -31,7 +30,6 @@ DATE_ORDERS = ("dmy", "mdy")
 # An epoch number shows its unit by its size, if it stands for a year from 1973 to 2200.
 _EARLIEST_INFERRED = 10**8 * SECOND
 
-_TIME_OF_DAY = r":|\d{9}|\d{8}\D\d{4}"  # a clock, an epoch number, or both as bare digits
 _SPELLED_TIME = (
     r"(?i)^(?P<date>.+?)(?:[T ,_]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
@@ -42,11 +40,6 @@ _COMPACT_TIME = (
     r"(?:\d{4}|\d{6}|\d{9}|[T _-]\d\d:?\d\d(?::?\d\d[.:]?\d{0,9})?)?"
 )
 _SPREADSHEET_DAYS = range(25_569, 73_051)  # 1970 to 2100
-# How a spreadsheet saves a time that it does not show whole, and what is then lost.
-_SHORTENED = {
-    r"\d([.,]\d{1,7})?E\+\d\d": "which is rounded. Format the column as a number",
-    r"\d\d:\d\d[.,]\d": "which has no hour. Format the column as yyyy-mm-dd hh:mm:ss.000",
-}
 _ISO_DIGITS = b"0000-00-00T00:00:00.000000000"
 _FIXED_ZONE = r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?"
 _DATE_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
@@ -95,13 +88,13 @@ class StampReader:
         values = to_numpy(times)
         if values.min() < EARLIEST or values.max() > LATEST:
             row = int(np.argmax((values < EARLIEST) | (values > LATEST)))
-            raise RowError(row, f"the time {_shown(column, row)} is not between 1900 and 2200")
+            raise RowError(row, f"the time {shown(column, row)} is not between 1900 and 2200")
         return times
 
     def _is_compact(self, column: pa.Array) -> bool:
         """Digits such as 202405011600 are a date, unless the column is known to be epoch time."""
         is_epoch = self.unit or self._inferred_unit
-        return not is_epoch and re.fullmatch(_COMPACT_TIME, _first(column)) is not None
+        return not is_epoch and re.fullmatch(_COMPACT_TIME, first_text(column)) is not None
 
     def _from_timestamps(self, column: pa.Array) -> pa.Array:
         if getattr(column.type, "tz", None) is None:
@@ -124,7 +117,7 @@ class StampReader:
             row = first_failing_row(naive, localize)
             raise RowError(
                 row,
-                f"{_shown(naive, row)} is not one instant in {self.zone}, because the clocks "
+                f"{shown(naive, row)} is not one instant in {self.zone}, because the clocks "
                 "change then. Write the times with their offset",
             ) from None
 
@@ -268,7 +261,7 @@ def _steady_offset(zone: str, local: Array) -> int | None:
 
 def _compact_as_iso(text: pa.Array) -> pa.Array | None:
     """Times like 20240501 160000250 respelled for Arrow's parser, if all have the first's shape."""
-    shape = np.frombuffer(_first(text).encode(), np.uint8)
+    shape = np.frombuffer(first_text(text).encode(), np.uint8)
     if text.null_count or (to_numpy(pc.binary_length(text)) != len(shape)).any():
         return None
     start = np.frombuffer(text.buffers()[1], np.int32)[text.offset]
@@ -285,55 +278,11 @@ def _compact_as_iso(text: pa.Array) -> pa.Array | None:
     return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), pa.py_buffer(iso))
 
 
-def _first(column: pa.Array) -> str:
-    """The first value as text, or nothing if it cannot be written as text."""
-    with suppress(pa.ArrowException, IndexError, UnicodeError):
-        known = column.drop_null() if column.null_count else column
-        return known[:1].cast(pa.string())[0].as_py().strip()
-    return ""
-
-
-def refuse_shortened(times: pa.Array) -> None:
-    if pa.types.is_string(times.type):
-        first = _first(times)
-        for pattern, problem in _SHORTENED.items():
-            if re.fullmatch(pattern, first):
-                raise RowError(0, f"a spreadsheet has saved {first!r}, {problem}, and save again")
-
-
-def stops_at_minutes(times: pa.Array) -> bool:
-    """Whether times are written with no seconds."""
-    is_text = pa.types.is_string(times.type)
-    return is_text and re.search(r"(^|[ T])\d\d?:\d\d(?![:\d])", _first(times)) is not None
-
-
-def has_date(times: pa.Array) -> bool:
-    is_instant = pa.types.is_timestamp(times.type) or pa.types.is_integer(times.type)
-    return is_instant or re.match(r"\d\d?:\d\d", _first(times)) is None
-
-
-def has_time_of_day(times: pa.Array) -> bool:
-    """False for dates, also where a data frame has made them midnights."""
-    if pa.types.is_timestamp(times.type) and len(times) > 1:
-        local = pc.local_timestamp(times).cast(LOCAL_TIME, safe=False)
-        return bool((to_numpy(local) % UNITS["d"]).any())
-    return re.search(_TIME_OF_DAY, _first(times)) is not None
-
-
-def joined(dates: pa.Array, times: pa.Array) -> pa.Array:
-    """Text from a column of dates and one of times of day."""
-    if pa.types.is_timestamp(dates.type):
-        dates = pc.local_timestamp(dates).cast(pa.date32())
-    parts = [pc.utf8_trim_whitespace(convert(c, pa.string(), "a time")) for c in (dates, times)]
-    space = to_text(np.zeros(1, np.int32), [" "]).dictionary[0]
-    return pc.binary_join_element_wise(*parts, space)
-
-
 def _refuse_rows(text: pa.Array, wrong: Array) -> None:
     if wrong.any():
         row = int(wrong.argmax())
         raise RowError(
-            row, f"{_shown(text, row)} is not a time. Write it like 2024-05-01T16:00:00.250Z"
+            row, f"{shown(text, row)} is not a time. Write it like 2024-05-01T16:00:00.250Z"
         )
 
 
@@ -363,45 +312,3 @@ def _wrong_unit(value: int, unit: str) -> str:
         f"the time {value} is in {EPOCH_UNITS[own]} ({own}), but the column is in "
         f"{EPOCH_UNITS[unit]} ({unit}). A column must keep to one unit"
     )
-
-
-def _shown(column: pa.Array, row: int) -> str:
-    cell = column[row : row + 1]
-    try:
-        return repr(cell.cast(pa.string())[0].as_py()[:60])
-    except pa.ArrowException:
-        return f"a value of type {column.type}"
-
-
-def convert(column: pa.Array, kind: pa.DataType, meaning: str) -> pa.Array:
-    """A checked cast, whose error names the first row that it fails on."""
-    try:
-        return column.cast(kind)
-    except pa.ArrowException:
-        row = first_failing_row(column, lambda part: part.cast(kind))
-        raise RowError(row, f"{_shown(column, row)} is not {meaning}") from None
-
-
-def first_failing_row(column: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
-    """Find by halving the row that Arrow's error is about, since its message does not say."""
-    start, stop = 0, len(column)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        try:
-            attempt(column[start:middle])
-            start = middle
-        except pa.ArrowException:
-            stop = middle
-    return start
-
-
-def require_time_of_day(column: pa.Array) -> None:
-    """For when something became known. Read as midnight, a date would make that too early."""
-    bare = present(column) & pa.types.is_date(column.type)
-    if not (pa.types.is_temporal(column.type) or pa.types.is_integer(column.type)):
-        text = convert(column, pa.string(), "a time")
-        bare = to_mask(pc.invert(pc.match_substring_regex(text, _TIME_OF_DAY)))
-    if bare.any():
-        raise RowError(
-            int(bare.argmax()), "it is a date alone. Give the time of day at which it became known"
-        )

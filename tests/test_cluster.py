@@ -14,7 +14,7 @@ from test_books import random_messages
 from test_own_features import MIXED, funding
 
 import streamguard as sg
-from streamguard.plain import as_arrow
+from streamguard.columns import as_arrow
 from streamguard.sources.simulation import simulate
 from streamguard.workers import workers
 

@@ -16,8 +16,8 @@ from streamguard.spec import FEATURE_KINDS
 
 # A module may import from its own layer and from those above it in this list.
 LAYERS = [
-    "errors limits codes text times columns",
-    "spec custom ledger stamps headers book_messages hours workers",
+    "errors limits codes text times columns casting user_code",
+    "spec custom ledger stamps stamp_shapes tick_fields headers book_messages hours workers",
     "external ticks plain sequencing",
     "engine sources surveying",
     "validation",

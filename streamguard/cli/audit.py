@@ -1,9 +1,7 @@
 """`streamguard audit`: look for leaks in a pipeline or in a finished table."""
 
-import runpy
 import sys
 from contextlib import redirect_stdout
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +11,7 @@ from typer import Argument, Option
 from streamguard.cli import options
 from streamguard.cli.output import print_json, progress_bar
 from streamguard.errors import InputError
+from streamguard.user_code import load_object
 
 if TYPE_CHECKING:
     from streamguard.plain import TickReader
@@ -69,7 +68,7 @@ def audit(
         # What a pipeline prints must not get into the JSON.
         with redirect_stdout(sys.stderr), progress_bar("auditing") as progress:
             report = audit_pipeline(
-                load_named(target),
+                load_pipeline(target),
                 files,
                 runs=runs,
                 seed=seed,
@@ -81,15 +80,13 @@ def audit(
             )
         unproven = strict and bool(report.untested.keys() - set(report.labels))
     else:
-        pairs = [pair.split("=", 1) for pair in known_at or []]
-        if any(len(pair) != 2 for pair in pairs):
-            raise InputError("write --known-at as COLUMN=TIMES, such as --known-at eps=published")
+        clocks = options.pairs(known_at, "--known-at", "COLUMN=TIMES", "eps=published")
         report = audit(
             _table(target),
             split=split,
             embargo=int(embargo) if embargo and embargo.isdecimal() else embargo,
             label=label,
-            known_at=dict(pairs),
+            known_at=clocks,
             ignore=ignore,
         )
     if as_json:
@@ -101,21 +98,12 @@ def audit(
     raise typer.Exit(1 if report.leaks or unproven else 0)
 
 
-def load_named(target: str) -> Any:
+def load_pipeline(target: str) -> Any:
     if target.lower().endswith(".sql"):
         return Path(target).read_text(encoding="utf-8-sig", errors="replace")
-    place, _, name = target.rpartition(":")
-    if not place:
+    if ":" not in target:
         raise InputError(f"{target}: name a pipeline as QUERY.sql or FILE.py:FUNCTION")
-    is_file = place.endswith(".py")
-    sys.path.insert(0, str(Path(place).parent) if is_file else "")
-    try:
-        defined = runpy.run_path(place) if is_file else vars(import_module(place))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"cannot import {place}: {type(error).__name__}: {error}") from None
-    if name not in defined:
-        raise InputError(f"{place} has no function '{name}'")
-    return defined[name]
+    return load_object(target)
 
 
 def _table(target: str) -> Any:

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from streamguard.cli.audit import load_named
+from streamguard.cli.audit import load_pipeline
 from streamguard.cli.options import Json, Scheduler
 from streamguard.cli.output import note, print_json, progress_bar
 from streamguard.errors import InputError
 from streamguard.evaluation import report_path, require_ml_extra
+from streamguard.user_code import load_object
 
 
 def _in(panel: str, help: str, *names: str, **more: Any) -> Any:
@@ -92,7 +93,7 @@ def evaluate(
         model, audit = _estimator(estimator), None
         if pipeline is not None:
             with progress_bar("auditing") as progress:
-                audit = audit_pipeline(load_named(pipeline), ticks, seed=seed, progress=progress)
+                audit = audit_pipeline(load_pipeline(pipeline), ticks, seed=seed, progress=progress)
         with progress_bar("fitting") as progress:
             result = evaluate(
                 source,
@@ -176,7 +177,7 @@ def _estimator(reference: str | None) -> Any:
             f"--estimator is {reference!r}; write FILE.py:NAME or MODULE:NAME, such as "
             "sklearn.linear_model:LogisticRegression"
         )
-    found = load_named(reference)
+    found = load_object(reference)
     try:
         return found() if callable(found) else found
     except Exception as error:  # The user's code may raise anything.

@@ -51,6 +51,13 @@ def load_spec(path: Path | None) -> Spec | None:
     return None if path is None else Spec.load(path)
 
 
+def pairs(given: list[str] | None, option: str, form: str, example: str) -> dict[str, str]:
+    """A repeated option whose values are NAME=VALUE."""
+    if any("=" not in pair for pair in given or []):
+        raise InputError(f"write {option} as {form}, such as {option} {example}")
+    return dict(pair.split("=", 1) for pair in given or [])
+
+
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options for reading files, which it gets as its argument `reader`."""
 
@@ -59,11 +66,9 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         from streamguard.plain import TickReader
 
         given = {name: arguments.pop(name) for name, *_ in _READING}
-        pairs = [column.split("=", 1) for column in given.pop("column") or []]
-        if any(len(pair) != 2 for pair in pairs):
-            raise InputError("write --column as PLAIN=OWN, such as --column bid=BestBuy")
+        columns = pairs(given.pop("column"), "--column", "PLAIN=OWN", "bid=BestBuy")
         given = {name: value for name, value in given.items() if value is not None}
-        command(**arguments, reader=TickReader(columns=dict(pairs), **given))
+        command(**arguments, reader=TickReader(columns=columns, **given))
 
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "reader"]
     for name, kind, placeholder, text in _READING:

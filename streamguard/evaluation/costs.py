@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, rows_by_code
 from streamguard.errors import InputError
 from streamguard.evaluation.dataset import Dataset
-from streamguard.validation.inputs import rows_by_symbol
 
 _MOST_UNQUOTED = 0.05
 
@@ -41,7 +40,7 @@ def round_trip_costs(data: Dataset, cost_bps: float | None, fee_bps: float) -> C
         )
     entry, leave = data.quotes.entry_spread_bps.copy(), data.quotes.exit_spread_bps.copy()
     quoted = np.isfinite(entry) & (entry > 0)
-    for rows in rows_by_symbol(data.symbol):
+    for rows in rows_by_code(data.symbol):
         # Nobody trades for free at a locked quote, so it counts as the symbol's usual spread.
         own = rows[quoted[rows]]
         usual = np.median(data.quotes.entry_spread_bps[own if len(own) else quoted])

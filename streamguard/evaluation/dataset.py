@@ -9,7 +9,7 @@ from streamguard.errors import InputError
 from streamguard.spec import Weights
 from streamguard.validation.weights import sample_weights
 
-BPS = 1e4
+IN_BPS = 1e4
 FEWEST_ROWS = 100
 _FLAT = 1e-12
 

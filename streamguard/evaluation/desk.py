@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, Array, from_text, to_numpy
+from streamguard.columns import TIME, Array, from_text, rows_by_code, to_numpy
 from streamguard.times import SECOND, UNITS, parse_time
-from streamguard.validation.inputs import rows_by_symbol
 
 HORIZON_MINUTES, MINUTE_VOLATILITY = 30, 5e-4
 _MINUTE, _QUOTES_A_DAY, _WARM_UP_DAYS = UNITS["m"], 391, 5
@@ -42,7 +41,7 @@ class Desk:
             self.leak_minutes
         )
         columns = {name: np.full(len(ticks), np.nan) for name in names}
-        for rows in rows_by_symbol(from_text(ticks["symbol"])[0]):
+        for rows in rows_by_code(from_text(ticks["symbol"])[0]):
             for name, lag in _MOMENTUM_MINUTES.items():
                 columns[f"momentum_{name}"][rows[lag:]] = mid[rows[lag:]] / mid[rows[:-lag]] - 1
             if ahead := self.leak_minutes:

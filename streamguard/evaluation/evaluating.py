@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamguard.errors import InputError
-from streamguard.evaluation import require_ml_extra, trials
+from streamguard.evaluation import require_ml_extra
 from streamguard.evaluation.costs import round_trip_costs
 from streamguard.evaluation.dataset import Dataset
 from streamguard.evaluation.from_store import read_store
@@ -17,6 +17,7 @@ from streamguard.evaluation.from_table import as_table, chosen_features, read_ta
 from streamguard.evaluation.provenance import FROM_STORE, prove
 from streamguard.evaluation.selection import finite
 from streamguard.store.reader import Store
+from streamguard.store.tables import TRIALS
 from streamguard.validation.rules import cpcv_test_groups, whole_number
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def evaluate(
         "folds": folds,
         "seed": seed,
     }
-    log = Path(trial_log) if trial_log else store.path / trials.FOLDER if store else None
+    log = Path(trial_log) if trial_log else store.path / TRIALS if store else None
     study = Study(job, costs, planned, predictions, proofs)
     return study.conclude(variant, log, other_trials, size, margin, min_days)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamguard.columns import Array
-from streamguard.evaluation.dataset import BPS, Dataset
+from streamguard.evaluation.dataset import IN_BPS, Dataset
 from streamguard.evaluation.models import Model, fit_model
 from streamguard.evaluation.scores import auc
 
@@ -43,7 +43,7 @@ class Prediction:
 def run_fit(job: Job, fit: Fit) -> Prediction:
     data, train, test = job.data, np.flatnonzero(fit.train), np.flatnonzero(fit.test)
     random = np.random.default_rng([job.seed, len(train), int(test[0])])
-    ret_bps = data.ret[train] * BPS
+    ret_bps = data.ret[train] * IN_BPS
     y = ret_bps if job.learns_returns else data.label[train]
     labels = {"t0": data.t0[train], "t1": data.t1[train], "symbol": data.symbol[train]}
     by_name = data.is_pandas and hasattr(job.estimator, "steps")

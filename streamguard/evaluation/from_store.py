@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import Array, from_text, present, to_numpy
+from streamguard.columns import Array, from_text, present, rows_by_code, to_numpy
 from streamguard.errors import InputError
-from streamguard.evaluation.dataset import BPS, FEWEST_ROWS, Dataset, Quotes, require_enough_rows
+from streamguard.evaluation.dataset import FEWEST_ROWS, IN_BPS, Dataset, Quotes, require_enough_rows
 from streamguard.hours import Calendar
 from streamguard.spec import Label
 from streamguard.store import sql
@@ -16,7 +16,6 @@ from streamguard.store.reader import Store
 from streamguard.store.status import notes
 from streamguard.store.training import Rows
 from streamguard.times import UNITS
-from streamguard.validation.inputs import rows_by_symbol
 from streamguard.validation.labelling import triple_barrier
 
 _DAY = UNITS["d"]
@@ -47,7 +46,7 @@ def read_store(store: Store, features: list[str]) -> Dataset:
         scale = to_numpy(samples[spec.label.volatility or "ret"], null=np.nan)
         codes, symbols = from_text(samples["symbol"])
         quotes = Quotes(*np.empty((4, len(samples))))
-        for rows in rows_by_symbol(codes):
+        for rows in rows_by_code(codes):
             market = _Market(partial(query, symbol=symbols[codes[rows[0]]]), calendar)
             opened = t0 + int(spec.label.entry_delay) if spec.label.entry_delay else t0
             caught = rows[~labelled[rows]]
@@ -57,8 +56,8 @@ def read_store(store: Store, features: list[str]) -> Dataset:
             ret[rows] = np.where(
                 labelled[rows], ret[rows], market.mid[leave] / market.mid[entry] - 1
             )
-            quotes.entry_spread_bps[rows] = market.spread[entry] / market.mid[entry] * BPS
-            quotes.exit_spread_bps[rows] = market.spread[leave] / market.mid[entry] * BPS
+            quotes.entry_spread_bps[rows] = market.spread[entry] / market.mid[entry] * IN_BPS
+            quotes.exit_spread_bps[rows] = market.spread[leave] / market.mid[entry] * IN_BPS
             quotes.bid_size[rows] = market.bid_size[entry]
             quotes.ask_size[rows] = market.ask_size[entry]
     return Dataset(
@@ -106,7 +105,7 @@ class _Market:
         """When censored positions close: at a barrier before the gap, else just after the gap."""
 
         def barrier(bps: float | None, multiple: float | None) -> Array | float | None:
-            return np.fmax(multiple * volatility * BPS, label.floor_bps) if multiple else bps
+            return np.fmax(multiple * volatility * IN_BPS, label.floor_bps) if multiple else bps
 
         horizon = int(label.horizon) - int(label.entry_delay)
         planned = triple_barrier(

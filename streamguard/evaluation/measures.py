@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 from streamguard.columns import Array
 from streamguard.errors import InputError
 from streamguard.evaluation import selection
-from streamguard.evaluation.dataset import BPS, Dataset
+from streamguard.evaluation.dataset import IN_BPS, Dataset
 from streamguard.evaluation.results import (
     Capacity,
     Daily,
@@ -72,7 +72,7 @@ def edge(
     if count == 0:
         return None
     gross, caught = blocks.mean(trades.rows - first_row, trades.gross), ~data.labelled[trades.rows]
-    drift = data.ret[first_row:].mean() * BPS
+    drift = data.ret[first_row:].mean() * IN_BPS
     return Edge(
         round_trips=count,
         round_trips_per_day=count / days,

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, rows_by_code
 from streamguard.evaluation.dataset import FEWEST_ROWS, Dataset
 from streamguard.evaluation.results import Check, Estimate
 from streamguard.times import UNITS
-from streamguard.validation.inputs import rows_by_symbol
 
 HIGHEST_AUC = 0.9
 MOST_DAILY_MOVE = 0.3
@@ -46,7 +45,7 @@ def _correlation_without_overlap(data: Dataset) -> float:
     """Between each return and the symbol's first that starts once it has ended."""
     earlier: list[Array] = []
     later: list[Array] = []
-    for rows in rows_by_symbol(data.symbol):
+    for rows in rows_by_code(data.symbol):
         following = np.searchsorted(data.t0[rows], np.maximum(data.t1[rows], data.t0[rows] + 1))
         centred = data.ret[rows] - data.ret[rows].mean()
         earlier.append(centred[following < len(rows)])

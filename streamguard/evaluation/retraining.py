@@ -13,7 +13,7 @@ import numpy as np
 from streamguard.columns import to_numpy
 from streamguard.errors import InputError
 from streamguard.evaluation import require_ml_extra
-from streamguard.evaluation.dataset import BPS, FEWEST_ROWS
+from streamguard.evaluation.dataset import FEWEST_ROWS, IN_BPS
 from streamguard.evaluation.scores import auc
 from streamguard.store.certificate import Certificate
 from streamguard.store.files import draft_of, replace_durably
@@ -122,7 +122,7 @@ def score_models(store: Store, root: Path, trust_pickles: bool = False) -> list[
         if len(test):
             score.auc = auc(values, test.y) if test.y.min() < test.y.max() else None
             signed = np.sign(values) * to_numpy(test.table["ret"])
-            score.signed_return_bps = float(signed.mean() * BPS)
+            score.signed_return_bps = float(signed.mean() * IN_BPS)
         score.final = fold.test_end is not None and bool(parse_time(fold.test_end) <= settled)
         _write_json(path, score)
         updated.append(score)

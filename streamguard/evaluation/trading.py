@@ -7,7 +7,7 @@ import numpy as np
 from streamguard.columns import Array
 from streamguard.engine.compiling import kernel
 from streamguard.evaluation.costs import Costs
-from streamguard.evaluation.dataset import BPS, Dataset
+from streamguard.evaluation.dataset import IN_BPS, Dataset
 
 
 @kernel
@@ -43,4 +43,4 @@ def trade(data: Dataset, costs: Costs, side: Array) -> Trades:
     symbols = data.symbol[signals].astype(np.int64)
     _take_when_flat(data.t0[signals], data.t1[signals], symbols, free_from, taken)
     rows = signals[taken]
-    return Trades(rows, side[rows], side[rows] * data.ret[rows] * BPS, costs.paid[rows])
+    return Trades(rows, side[rows], side[rows] * data.ret[rows] * IN_BPS, costs.paid[rows])

@@ -14,7 +14,6 @@ import numpy as np
 from streamguard.columns import Array
 from streamguard.store.files import replace_durably
 
-FOLDER = "trials"
 _LEAST_OVERLAP = 0.8
 
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, to_arrow
+from streamguard.columns import TIME, as_arrow, to_arrow
 from streamguard.errors import InputError
 from streamguard.external import as_plain
 from streamguard.headers import is_stamped
 from streamguard.limits import MAX_NAME_LENGTH
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
-from streamguard.plain import TickReader, as_arrow, is_name, side_of
-from streamguard.stamps import require_time_of_day
+from streamguard.plain import TickReader
+from streamguard.stamp_shapes import require_time_of_day
+from streamguard.tick_fields import is_name, side_of
 from streamguard.ticks import NUMBERS, symbols_in
 from streamguard.times import parse_time
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamguard.columns import concat, make_table, to_arrow
+from streamguard.columns import as_arrow, concat, make_table, to_arrow
 from streamguard.errors import InputError, suggestion
-from streamguard.plain import TickReader, as_arrow
+from streamguard.plain import TickReader
 from streamguard.proof.audit_ticks import Ticks
 from streamguard.sources.echoes import without_echoes
 from streamguard.sources.files import find_files, unseen

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamguard.casting import convert
 from streamguard.columns import to_arrow, to_numpy, whole, with_columns
 from streamguard.errors import InputError, RowError
 from streamguard.plain import TickReader
@@ -15,7 +16,6 @@ from streamguard.sources.batch import Batch, by_way_of
 from streamguard.sources.building import taker_sides
 from streamguard.sources.csv_blocks import NUMBER, WHOLE, filled, first_row, read_columns
 from streamguard.sources.raw import RawFile
-from streamguard.stamps import convert
 
 CLOCK = "the exchange's stamp"
 _NAME = re.compile(

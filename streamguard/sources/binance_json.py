@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
+from streamguard.casting import first_failing_row
 from streamguard.columns import Array, to_arrow, to_numpy, whole
 from streamguard.errors import RowError
 from streamguard.limits import MAX_LINE_BYTES
-from streamguard.stamps import first_failing_row
 
 _TEXT, _WHOLE = pa.string(), pa.int64()
 _LEVELS = pa.list_(pa.list_(_TEXT))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamguard.book_messages import levels
+from streamguard.casting import convert
 from streamguard.columns import (
     Array,
     concat,
@@ -34,7 +35,6 @@ from streamguard.sources.lines import (
     require_short,
 )
 from streamguard.sources.raw import RawFile
-from streamguard.stamps import convert
 
 CLOCK = "receive time (the start of each line)"
 _BYTES_PER_ROW = 16

@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from streamguard.casting import convert
 from streamguard.columns import Array, make_table, present, to_numpy, whole
 from streamguard.errors import InputError, RowError
 from streamguard.limits import MAX_LINE_BYTES
 from streamguard.sources.batch import Batch
 from streamguard.sources.lines import numbered_blocks, numbered_lines, require_short
 from streamguard.sources.raw import RawFile
-from streamguard.stamps import convert
 
 NUMBER, WHOLE, STRING = pa.float64(), pa.int64(), pa.string()
 SEPARATORS = ",;\t|"

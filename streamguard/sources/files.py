@@ -12,8 +12,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streamguard.columns import as_arrow
 from streamguard.errors import InputError, RowError
-from streamguard.plain import TickReader, as_arrow
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.echoes import tagged
 from streamguard.sources.finding import expand

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from streamguard.casting import convert
 from streamguard.columns import concat, make_table, whole
 from streamguard.errors import InputError, RowError
 from streamguard.sources.csv_blocks import NULLS, NUMBER, STRING, Head, find_head, read_columns
 from streamguard.sources.raw import RawFile, blaming
-from streamguard.stamps import StampReader, convert
+from streamguard.stamps import StampReader
 from streamguard.ticks import BATCH_ROWS
 
 _OWN_NAMES = ("t0", "t1", "symbol", "ret", "label", "split")  # These are found in any case.

@@ -4,19 +4,18 @@ A format is a module, or any object, with `read(file, reader, rows)`, which yiel
 docs/formats.md describes what else it may have.
 """
 
-import runpy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from streamguard.errors import InputError, suggestion
 from streamguard.plain import TickReader
 from streamguard.sources.raw import RawFile
+from streamguard.user_code import load_module
 
 # In the order in which they are tried. The first are known by their names alone.
 _VENDORS = (
@@ -73,7 +72,7 @@ def chosen_format(choice: Any) -> Format:
     if name.endswith(".py"):
         if not Path(name).is_file():
             raise InputError(f"--format {name}: no such file")
-        return Format.of(Path(name).name, SimpleNamespace(**runpy.run_path(name)))
+        return Format.of(Path(name).name, load_module(name))
     if name not in _known():
         raise InputError(f"unknown format {name!r}. {suggestion(name, _known())}")
     return _known()[name]

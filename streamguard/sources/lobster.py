@@ -97,7 +97,8 @@ def _ticks(messages: dict[str, Array], book: Array) -> tuple[Any, Array]:
         (fills["type"] == _HIDDEN_FILL) & (fills["time"] < _HIDDEN_SIDES_END)
     )
     # `direction` is the resting order's, and a trade's side is the other party's.
-    trades = Trades(fills["price"] / _PRICE_SCALE, fills["size"], -fills["direction"] * has_side)
+    sides = (fills["direction"] < 0).astype(np.int8) - (fills["direction"] > 0)
+    trades = Trades(fills["price"] / _PRICE_SCALE, fills["size"], sides * has_side)
     book = book if quoted.all() else book[quoted]
     asks, bids = (_side(book[:, at::4], book[:, at + 1 :: 4]) for at in (0, 2))
     columns = book_columns(bids, asks, ~is_trade) | trade_columns(trades, is_trade)

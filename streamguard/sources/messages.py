@@ -14,7 +14,8 @@ from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError
 from streamguard.headers import find_columns
 from streamguard.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
-from streamguard.stamps import StampReader, require_time_of_day
+from streamguard.stamp_shapes import require_time_of_day
+from streamguard.stamps import StampReader
 
 HEADER_KEY = b"streamguard"
 TIMELY, DELAYED, OVERSIZED, CONNECTION_LOST = range(4)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streamguard.columns import Array, from_text, to_text, with_columns
 from streamguard.errors import InputError
-from streamguard.plain import read_names
+from streamguard.tick_fields import read_names
 from streamguard.ticks import symbols_in
 
 

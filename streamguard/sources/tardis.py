@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamguard.book_messages import levels
+from streamguard.casting import convert
 from streamguard.columns import (
     TEXT,
     Array,
@@ -22,12 +23,12 @@ from streamguard.columns import (
 from streamguard.errors import InputError, RowError
 from streamguard.headers import key_of
 from streamguard.limits import MAX_BOOK_LEVELS
-from streamguard.plain import TickReader, read_names
+from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch, Place, by_way_of
 from streamguard.sources.building import Side, book_columns, offsets_of
 from streamguard.sources.csv_blocks import NUMBER, WHOLE, Head, filled, find_head, read_columns
 from streamguard.sources.raw import RawFile
-from streamguard.stamps import convert
+from streamguard.tick_fields import read_names
 
 CLOCK = "receive time (local_timestamp)"
 _COMMON = {"exchange": TEXT, "symbol": TEXT, "timestamp": WHOLE, "local_timestamp": WHOLE}

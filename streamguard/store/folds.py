@@ -16,6 +16,7 @@ from streamguard.store import sql
 from streamguard.store.certificate import hash_batches, sealed
 from streamguard.store.selection import Selection, call_macro, in_utc, overlapping
 from streamguard.store.training import Rows, TrainingSet, training_set
+from streamguard.times import parse_time
 
 if TYPE_CHECKING:
     from streamguard.store.reader import Store
@@ -55,7 +56,7 @@ class Fold:
     def selecting(self, weights: Mapping[str, Any]) -> Iterator[Selection]:
         with self.store.reading() as latest:
             pinned = latest.earlier(self.snapshot)
-            yield Selection(pinned, _nanoseconds(self.cutoff), weights, self.number)
+            yield Selection(pinned, parse_time(self.cutoff), weights, self.number)
 
     @cached_property
     def certificate(self) -> dict[str, Any]:
@@ -67,8 +68,8 @@ class Fold:
     def test(self) -> Rows:
         """The test rows that have matured so far."""
         with self.store.reading() as snapshot:
-            end = None if self.test_end is None else _nanoseconds(self.test_end)
-            segments, _ = overlapping(snapshot, _nanoseconds(self.test_start), end)
+            end = None if self.test_end is None else parse_time(self.test_end)
+            segments, _ = overlapping(snapshot, parse_time(self.test_start), end)
             weights = Weights(snapshot.spec.weights.scheme)
             with snapshot.connect(["fold_test"], segments) as connection:
                 table = in_utc(
@@ -98,7 +99,3 @@ def list_folds(store: Store, number: int | None = None) -> list[Fold]:
         )
         for fold, cutoff, start, end, pinned, train_rows, behind, superseded in rows
     ]
-
-
-def _nanoseconds(time: np.datetime64) -> int:
-    return int(time.astype(np.int64))

@@ -63,6 +63,7 @@ _COLUMNS = {
     "files": {"name": "VARCHAR", "sha256": "VARCHAR"},
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }
+TRIALS = "trials"  # the folder of the log of evaluations, which is in no commit
 TABLES = tuple(_COLUMNS)
 REPLACED = ("open_labels", "books", "waiting")  # Each commit writes these afresh.
 # The column whose range each segment records, so that a reader can pass over whole files.

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, rows_by_code
 from streamguard.engine import sums
 from streamguard.engine.compiling import SOURCES_HASH, kernel
 from streamguard.errors import InputError
-from streamguard.validation.inputs import read_clock, read_intervals, read_symbols, rows_by_symbol
+from streamguard.validation.inputs import read_clock, read_intervals, read_symbols
 
 
 @kernel
@@ -107,7 +107,7 @@ class Cells:
     def _cut_each_symbol(self, starts: Array, ends: Array, symbols: Array) -> None:
         self.first, self.last = np.empty_like(starts), np.empty_like(starts)
         pieces, offset = [], 0
-        for rows in rows_by_symbol(symbols):
+        for rows in rows_by_code(symbols):
             edges, first, last = _cut(starts[rows], ends[rows])
             self.first[rows], self.last[rows] = first + offset, last + offset
             pieces.append(edges)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.columns import Array, rows_by_code
 from streamguard.errors import InputError
 from streamguard.times import Duration
 from streamguard.validation import inputs
@@ -110,7 +110,7 @@ def suggest_embargo(
     threshold = inputs.read_share(threshold, "threshold")
     codes = inputs.read_symbols(symbol, count)
     symbols = []
-    for rows in [np.arange(count)] if codes is None else inputs.rows_by_symbol(codes):
+    for rows in [np.arange(count)] if codes is None else rows_by_code(codes):
         instants, places = np.unique(times.values[rows], return_inverse=True)
         symbols.append(_Series(instants, rows[trained[rows]], places[trained[rows]]))
     longest = max(np.count_nonzero(np.bincount(series.places)) for series in symbols)

@@ -187,11 +187,6 @@ def read_symbols(column: Any, rows: int) -> Array | None:
     return to_numpy(array.dictionary_encode())
 
 
-def rows_by_symbol(symbols: Array) -> list[Array]:
-    order = np.argsort(symbols, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(symbols[order])) + 1)
-
-
 def read_rows(chosen: Any, name: str, rows: int) -> Array:
     """A mask, from row numbers, a slice or a mask."""
     values = np.arange(rows)[chosen] if isinstance(chosen, slice) else chosen
