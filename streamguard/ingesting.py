@@ -19,6 +19,7 @@ from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
 from streamguard.errors import InputError
 from streamguard.guard import Guard
+from streamguard.ledger import Ledger
 from streamguard.plain import TickReader
 from streamguard.recording import load_kernels
 from streamguard.sequencing import sequence
@@ -54,6 +55,7 @@ class Ingested:
     samples: int = 0
     folds: int = 0
     ignored: dict[str, int] = field(default_factory=dict)  # ticks, by reason
+    repeats: int = 0  # trades that were in the files more than once, and count once
     overlapped: int = 0  # in a rebuild: ticks of files that gave way to stored ones
     behind_folds: list[str] = field(default_factory=list)  # symbols that cleared folds go without
     found: list[Survey] = field(default_factory=list)  # how the files were read
@@ -141,6 +143,8 @@ class _Ingest:
         result.ignored = dict(self._guard.ledger.ignored - self._before.ignored)
         result.behind_folds = [] if self._refold else self._behind_folds()
         result.found = combined(file.survey for file in self._files)
+        added = _trades(self._guard.ledger) - _trades(self._before)
+        result.repeats = sum(survey.trades for survey in result.found) - added
         return result
 
     def _load(self, batches: Batches) -> None:
@@ -229,6 +233,10 @@ class _Ingest:
             and was.clock + self._guard.spec.label.max_gap < last_cutoff
             and now[symbol].samples - now[symbol].censored > was.samples - was.censored
         ]
+
+
+def _trades(ledger: Ledger) -> int:
+    return sum(symbol.trades for symbol in ledger.symbols.values())
 
 
 def _require_order(reached: dict[str | None, int], key: str | None, times: np.ndarray) -> None:

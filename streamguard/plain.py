@@ -63,6 +63,7 @@ class TickReader:
     bar_length: str | None = None
     price_scale: float | None = None  # what Dukascopy multiplied the prices by
     with_market: bool = False  # A vendor's symbols become MARKET:SYMBOL.
+    overlap: str | None = None  # Trades among others are more trades ("add") or repeats ("skip").
 
     def __post_init__(self) -> None:
         self._check_options()
@@ -80,6 +81,8 @@ class TickReader:
         for name in self.columns:
             if name not in COLUMN_NAMES:
                 raise InputError(f"unknown column {name!r}. {suggestion(name, COLUMN_NAMES)}")
+        if self.overlap not in (None, "add", "skip"):
+            raise InputError(f"--overlap takes add or skip, not {self.overlap!r}")
         if self.bar_stamp not in (None, "start", "end"):
             raise InputError(f"--bar-stamp takes start or end, not {self.bar_stamp!r}")
         if self.bar_stamp == "start" and not (self.bar_length and Duration(self.bar_length)):

@@ -137,7 +137,9 @@ def _first_copy(
         files, skipped = unseen_files(old_root, old.head, found)
         result.files, result.skipped = ([str(f.path) for f in part] for part in (files, skipped))
         stored = read_table(old_root, old.head, "ticks")
-        history = History(old.spec, still_live=is_being_written(old_root))
+        history = History(
+            old.spec, is_being_written(old_root), found[0].reader.overlap if found else None
+        )
         batches = (as_received(rows) for rows in stored)
         if files:
             together = chain(map(history.note, stored), _file_ticks(guard, files))

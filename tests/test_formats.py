@@ -234,10 +234,11 @@ def test_a_binance_capture(tmp_path):
         {"result": None, "id": 1},
         stream("depth@0ms", e="depthUpdate", U=9, u=12, pu=8, b=[["99", "0"]], a=[], **named),
         TICKER,
-        stream("trade", e="trade", p="2.5", q="4", m=True, X="MARKET", **named),
-        stream("aggTrade", e="aggTrade", a=5, p="2.5", q="4", m=True, **named),
+        stream("trade", e="trade", t=1, p="2.5", q="4", m=True, X="MARKET", **named),
+        stream("aggTrade", e="aggTrade", a=5, f=1, l=1, p="2.5", q="4", m=True, **named),
         stream("trade", e="trade", p="0", q="0", m=True, X="NA", **named),
         stream("markPrice", e="markPriceUpdate", p="100", **named),
+        [{"e": "markPriceUpdate", "p": "100"}],
         {"stream": "!ticker@arr", "data": [{"e": "24hrTicker", "b": "1", "B": "2"}]},
     )
     ids = {"first_update": 9, "last_update": 12, "previous_update": 8}
@@ -255,6 +256,28 @@ def test_a_raw_binance_stream_is_read_like_a_combined_one(tmp_path, ending):
     assert ticks(tmp_path, {"a.txt": text.replace("\n", ending)}) == [
         tick(NOON + n, "ETHUSDT", last_update=11, **top(99, 1, 101, 2)) for n in range(3)
     ]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [1, 2, 3, 2, 3, 4, 5, 6],  # Two connections overlap.
+        [1, 2, (3, 5), (6, 6)],  # The collector changes stream.
+        [1, (1, 3), 2, 3, 4, (4, 5), (6, 6), 5, 6],  # It has both, and either may lead.
+        [1, 3, 2, 6, 4, 5],
+    ],
+)
+def test_each_trade_of_a_binance_capture_counts_once(tmp_path, ids):
+    def trade(id):
+        if isinstance(id, int):
+            return stream("trade", e="trade", t=id, p="2", q="1", m=True)
+        size = str(id[1] - id[0] + 1)
+        return stream("aggTrade", e="aggTrade", f=id[0], l=id[1], p="2", q=size, m=True)
+
+    other = trade(1) | {"stream": "btcusdt@trade"}
+    found = ticks(tmp_path, {"a.txt": capture(*map(trade, ids), other)})
+    assert sum(row["size"] for row in found if row["symbol"] == "ETHUSDT") == 6
+    assert found[-1]["symbol"] == "BTCUSDT"
 
 
 def test_binance_top_levels_are_snapshots(tmp_path):
@@ -421,6 +444,8 @@ BAD = {
         {"a.txt": capture(TICKER, SNAPSHOT, SNAPSHOT | {"asks": [["1", "2"], ["x", "2"]]})},
         "line 3: 'x' is not a number",
     ),
+    "capture array cut": ({"a.txt": capture(TICKER, [{"e": "x"}])[:-2]}, "line 2: it is not"),
+    "capture unstamped": ({"a.txt": json.dumps(TICKER)}, "line 1: it is not a receive time"),
     "capture long": ({"a.txt": capture(TICKER, {"x": "x" * 2**20})}, "limit of 1,048,576"),
     "whose snapshot": (
         {"a.txt": capture(TICKER, TICKER["data"] | {"s": "BTCUSDT"}, SNAPSHOT)},

@@ -127,7 +127,7 @@ CHANGES = [
     (2, "false,bid,98,3"),
 ]
 DIFF = vendors.stream("depth", e="depthUpdate", U=11, u=12, b=[["99", "0"]], a=[["102", "1"]])
-SALE = vendors.stream("trade", e="trade", p="2.5", q="4", m=True, E=vendors.MS)
+SALE = vendors.stream("trade", e="trade", t=7, p="2.5", q="4", m=True, E=vendors.MS)
 FILES = {
     "binance-ws": {"a.txt": vendors.capture(vendors.SNAPSHOT, DIFF, vendors.TICKER, SALE)},
     "binance-archive": {"X-aggTrades-2024-05-01.csv": vendors.ARCHIVES["spot aggregates"][1] * 2},

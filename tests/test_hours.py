@@ -211,6 +211,13 @@ def test_daily_bars_count_trading_days(path, tmp_path):
     assert returns == pytest.approx([2 / (100 + n) for n in range(4)])
 
 
+def test_daily_bars_can_be_sampled_each_day(path, tmp_path):
+    days = [f"2024-03-{day:02}" for day in (6, 7, 8, 11, 12, 13, 14)]  # The clocks change midway.
+    hours, label = {"calendar": "XNYS", "whole_days": True}, {"horizon": "2d", "max_gap": "1d"}
+    returns = bars(path, tmp_path, days, "1d", hours=hours, label=label, sampling={"every": "1d"})
+    assert returns == pytest.approx([2 / (100 + n) for n in range(4)])
+
+
 def test_the_closing_bar_is_in_its_session(path, tmp_path):
     minutes = ["2024-03-25 15:57", "2024-03-25 15:58", "2024-03-25 15:59", "2024-03-26 09:30"]
     assert bars(path, tmp_path, minutes, "1m", hours=OWN, label={"horizon": "2m"}) == pytest.approx(

@@ -394,39 +394,6 @@ def test_a_finished_table_is_read_as_people_save_it(tmp_path):
     assert found[0] == found[1] and (found[0][0]["symbol"], found[0][0]["ret"]) == ("NA", 0.25)
 
 
-def trades_file(path, seconds, price=lambda second: 100 + second % 7):
-    lines = [f"{START + second * 10**9},X,{price(second)},5\n" for second in seconds]
-    path.write_text("time,symbol,price,size\n" + "".join(lines))
-    return path
-
-
-def test_a_packed_copy_of_a_file_is_skipped(path, tmp_path):
-    plain = trades_file(tmp_path / "b.csv", range(2))
-    packed = tmp_path / "a.csv.gz"
-    packed.write_bytes(gzip.compress(plain.read_bytes()))
-    result = sg.ingest(path, [plain, packed])
-    assert (result.ticks, result.skipped) == (2, [str(packed)])
-    assert sg.ingest(path, [packed, plain]).files == []
-
-
-@pytest.mark.parametrize(
-    ("one", "other"), [(range(50), range(90)), (range(60), range(40, 99)), (range(4), range(4))]
-)
-@pytest.mark.parametrize("in_order", [True, False])
-def test_files_that_repeat_each_others_trades_are_refused(path, tmp_path, one, other, in_order):
-    first = trades_file(tmp_path / "a.csv", one if in_order else [*one[1:], one[0]])
-    second = trades_file(tmp_path / "b.csv", other, lambda second: 100.0 + second % 7)
-    with pytest.raises(sg.InputError, match=r"a.csv and .*b.csv both hold the trades of 'X'"):
-        sg.ingest(path, [first, second])
-    assert not path.exists()
-
-
-def test_two_venues_trades_are_all_kept_though_many_are_alike(path, tmp_path):
-    first = trades_file(tmp_path / "a.csv", range(90))
-    second = trades_file(tmp_path / "b.csv", range(90), lambda s: 100 + s % 7 + (s % 20 == 0))
-    assert sg.ingest(path, [first, second]).ticks == 180
-
-
 @pytest.mark.parametrize(
     ("stamp", "message"),
     [

@@ -259,6 +259,12 @@ def test_export_neither_certifies_damage_nor_overwrites_other_files(path, tmp_pa
     with pytest.raises(sg.InputError, match="not an earlier export"):
         store.training_set().export(mine)
     assert mine.read_text() == "time,symbol"
+    for _ in range(2):
+        store.export(edited := tmp_path / "edited.parquet")
+    rows = pq.read_table(edited).replace_schema_metadata(pq.read_metadata(edited).metadata)
+    pq.write_table(rows.append_column("mine", rows["ret"]), edited)
+    with pytest.raises(sg.InputError, match="not an earlier export"):
+        store.export(edited)
     [segment] = path.glob("samples/*")
     segment.write_bytes(b"PAR1\0\0" + segment.read_bytes()[6:])
     with pytest.raises(sg.DamagedStore, match=segment.name):

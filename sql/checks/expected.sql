@@ -7,5 +7,6 @@ SELECT
 FROM (SELECT t0 FROM sampled WHERE t0 - $lookback > (SELECT min(time) FROM updates)) AS s
 ASOF JOIN updates AS entry ON s.t0 > entry.time
 ASOF JOIN updates AS maturity ON s.t0 + $horizon <= maturity.time
--- An intraday label ends by the close, and a longer one starts before it.
-WHERE s.t0 + if($horizon < 86400000000000, $horizon, 1) <= entry.session_close;
+-- An intraday label ends by the close, and a longer one starts before it, unless days are whole.
+WHERE s.t0 + if($horizon < 86400000000000, $horizon, 1) <= entry.session_close
+   OR ($whole_days = 1 AND $horizon >= 86400000000000);

@@ -122,13 +122,15 @@ def _report(store: Path, result: "Ingested") -> None:
 
     _print_found(result.found)
     for name in result.skipped:
-        print(f"skipped {name}: the store already has it")
+        print(f"skipped {name}: it is a copy of a file that the store has")
     print(
         f"{store}: added {counted(result.ticks, 'tick')}, {counted(result.samples, 'sample')} and "
         f"{counted(result.folds, 'fold')}; snapshot {result.snapshot}"
     )
     if result.ignored:
         print("ignored: " + ", ".join(f"{count:,} {why}" for why, count in result.ignored.items()))
+    if result.repeats:
+        print(f"left out {counted(result.repeats, 'trade')} that the files repeat")
     if result.overlapped:
         print(f"{counted(result.overlapped, 'tick')} in the files gave way to stored ones")
     if result.behind_folds:

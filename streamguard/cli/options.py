@@ -41,6 +41,7 @@ _READING: list[tuple[str, Any, str | None, str]] = [
     ("decimal", str, ".|,", "The decimal mark."),
     ("bar_stamp", str, "start|end", "Which end of a bar its stamp is."),
     ("bar_length", str, "DURATION", "Of bars stamped with their start, such as 1m."),
+    ("overlap", str, "add|skip", "Whether trades among earlier ones are others, or repeats."),
     ("price_scale", float, None, "What Dukascopy multiplied the prices by."),
 ]
 

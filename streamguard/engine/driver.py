@@ -241,6 +241,7 @@ def _filled(length: int, dtype: str, value: float) -> Array:
 
 def _rules(spec: Spec) -> Array:
     label, cusum_bps = spec.label, spec.sampling.cusum_bps
+    whole_days = spec.hours is not None and spec.hours.whole_days
     values = {
         "every": spec.sampling.every or 0,
         "ticks": spec.sampling.ticks or 0,
@@ -248,8 +249,9 @@ def _rules(spec: Spec) -> Array:
         "horizon": label.horizon,
         "entry_delay": label.entry_delay,
         "price_from_trades": spec.price == "trade",
-        # An intraday label must end by the close. A longer one need only start before it.
-        "close_margin": label.horizon if label.horizon < UNITS["d"] else 1,
+        # An intraday label must end by the close. A longer one need only start before it, and
+        # where days are whole, one runs into the next.
+        "close_margin": label.horizon if label.horizon < UNITS["d"] else 1 - whole_days * LONGEST,
         "max_gap": label.max_gap,
         "max_lateness": spec.max_lateness,
         "lookback": spec.lookback,

@@ -101,6 +101,7 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     folder = fold.store.path / EXPORTS
     folder.mkdir(exist_ok=True)
     path = folder / f"fold-{fold.number:06}.parquet"
+    path.unlink(missing_ok=True)  # A command that failed may have changed it.
     fold.certificate = fold.store.export(path, fold=fold.number)
     for old in sorted(folder.glob("fold-*.parquet"))[:-_KEPT_EXPORTS] + list(
         folder.glob(".*.draft")

@@ -28,6 +28,7 @@ class Checker:
         settings |= {
             "max_lateness": spec.max_lateness,
             "lookback": spec.lookback,
+            "whole_days": spec.hours is not None and spec.hours.whole_days,
             "fold_every": spec.walk_forward.every,
             "cutoff": cutoff,
             "start": None if cutoff is None else pinned.train_start(cutoff),

@@ -27,8 +27,8 @@ _BOOK = (
     | dict.fromkeys(("b", "a", "bids", "asks"), _LEVELS)
 )
 _TICKER = _COMMON | {"u": _WHOLE} | dict.fromkeys("baBA", _TEXT)
-_TRADE = _COMMON | {"m": pa.bool_()} | dict.fromkeys("pqX", _TEXT)
-_NOT_A_MESSAGE = "it is not a receive time and a Binance message"
+_TRADE = _COMMON | {"m": pa.bool_()} | dict.fromkeys("pqX", _TEXT) | dict.fromkeys("tfl", _WHOLE)
+_NOT_A_MESSAGE = "it is not a receive time, a space and a whole Binance message"
 
 
 class Messages(NamedTuple):
@@ -56,8 +56,11 @@ def decode(block: memoryview) -> tuple[Array, list[Messages]]:
     ends = _find(data, b"\n")
     ends = np.append((ends if len(ends) else _find(data, b"\r")) + 1, len(data))
     braces = _find(data, b"{")
-    line, first = np.unique(np.searchsorted(ends, braces, "right"), return_index=True)
-    starts, ends = braces[first], ends[line]
+    brackets = np.append(_find(data, b"["), len(data))
+    line_starts = np.append(0, ends[:-1])
+    braces = np.append(braces, len(data))
+    starts = np.minimum(*(at[np.searchsorted(at, line_starts)] for at in (braces, brackets)))
+    starts, ends = starts[starts < ends], ends[starts < ends]
     # The block without a copy, cut into a stamp, a message, a stamp, and so on.
     cuts = np.concatenate([[0], np.column_stack([starts, ends]).ravel(), [len(data)]])
     buffers = [None, pa.py_buffer(cuts.astype(np.int32)), pa.py_buffer(block)]
@@ -68,15 +71,17 @@ def decode(block: memoryview) -> tuple[Array, list[Messages]]:
         found = np.append(_find(data, text, rarest), len(data))
         return np.minimum(found[np.searchsorted(found, starts)], ends)
 
-    wrapper, bracket = first_in_line(b'"data"', 1), first_in_line(b"[")
+    wrapper = first_in_line(b'"data"', 1)
+    bracket = np.minimum(brackets[np.searchsorted(brackets, starts)], ends)
+    _require_whole_arrays(pieces, np.flatnonzero(bracket == starts))
     is_wrapped, is_book = wrapper < ends, bracket < ends
     is_ticker = (first_in_line(b'"B"', 1) < ends) & ~is_book
-    next_brace = np.append(braces, len(data))[np.searchsorted(braces, wrapper)]
+    next_brace = braces[np.searchsorted(braces, wrapper)]
     is_array = is_book & (wrapper < bracket) & (bracket < next_brace)
     groups = []
     for fields, chosen in (
-        ({}, is_array),  # None of these streams is read, but a damaged line must not pass for one.
-        (_BOOK, is_book & ~is_array),
+        ({}, is_array),
+        (_BOOK, is_book & ~is_array & (bracket > starts)),
         (_TICKER, is_ticker),
         (_TRADE, ~(is_book | is_ticker)),
     ):
@@ -110,6 +115,13 @@ def _receive_times(stamps: pa.Array) -> Array:
     if stamps[-1].as_py().strip():
         raise RowError(len(times), _NOT_A_MESSAGE)
     return times
+
+
+def _require_whole_arrays(pieces: pa.Array, rows: Array) -> None:
+    """A raw stream of arrays is not read, but a damaged line must not pass for one."""
+    for row in rows.tolist():
+        if not pieces[2 * row + 1].as_py().rstrip().endswith(b"]"):
+            raise RowError(row, _NOT_A_MESSAGE)
 
 
 def _parse(

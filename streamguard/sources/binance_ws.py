@@ -1,6 +1,7 @@
 """Captures of Binance's spot and futures websockets: a receive time, a space, then the JSON."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from streamguard.columns import (
     concat,
     from_text,
     present,
+    rows_by_code,
     to_arrow,
     to_mask,
     to_numpy,
@@ -35,13 +37,15 @@ from streamguard.sources.lines import (
     require_short,
 )
 from streamguard.sources.raw import RawFile
+from streamguard.sources.trade_ids import TradeIds
 
 CLOCK = "receive time (the start of each line)"
+MAY_BE_EMPTY = True  # A capture may hold only streams that are not read.
 _BYTES_PER_ROW = 16
 _OTHER, _TICKER, _TRADE, _AGGREGATE, _DIFF, _TOP_LEVELS, _SNAPSHOT = range(7)
 _EVENTS = {"bookTicker": _TICKER, "trade": _TRADE, "aggTrade": _AGGREGATE, "depthUpdate": _DIFF}
-# Streams that tell the same thing. Of each pair, a symbol keeps the one that comes first.
-_RIVALS = {_TRADE: _AGGREGATE, _AGGREGATE: _TRADE, _DIFF: _TOP_LEVELS, _TOP_LEVELS: _DIFF}
+# Streams that tell the same thing. A symbol keeps the one that comes first.
+_RIVALS = {_DIFF: _TOP_LEVELS, _TOP_LEVELS: _DIFF}
 _OFF_BOOK = ("INSURANCE_FUND", "ADL", "NA")
 # What decides a message's meaning: these fields, and whether it has `bids` and `B`.
 _TELLING = ("stream", "e", "s", "symbol", "X")
@@ -49,8 +53,10 @@ _Shape = tuple[str, str, str, str, str, bool, bool]
 
 
 def detect(file: RawFile) -> bool:
-    is_capture = re.match(rb"\s*\d{10,19} +\{", file.start) is not None
-    return is_capture and re.search(rb'"(stream|e|u|lastUpdateId)"', file.start) is not None
+    if re.match(rb"\s*\d{10,19} +[{[]", file.start):
+        return re.search(rb'"(stream|e|u|lastUpdateId)"', file.start) is not None
+    # With no receive times it cannot be read, but the error then says so.
+    return re.match(rb'\s*\{\s*"stream":\s*"\w+@', file.start) is not None
 
 
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
@@ -70,7 +76,9 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         if parts:
             origins = np.concatenate([origins for origins, _ in parts])
             order = np.argsort(origins, kind="stable")
-            table = concat([table for _, table in parts]).combine_chunks().take(to_arrow(order))
+            table = concat([table for _, table in parts]).combine_chunks()
+            order = order[capture.are_fresh(table, order)]
+            table = table.take(to_arrow(order))
             yield Batch(table, by_way_of(origins[order], place), markets=market)
 
 
@@ -80,6 +88,20 @@ class _Capture:
     def __init__(self, symbol: str | None) -> None:
         self._given = symbol
         self._streams: set[tuple[str, int]] = set()
+        self._trades: dict[str, TradeIds] = defaultdict(TradeIds)
+
+    def are_fresh(self, table: pa.Table, order: Array) -> Array:
+        """False for a trade that has come before, as itself or within an aggregate."""
+        fresh = np.ones(len(order), bool)
+        if "first_id" in table.column_names:
+            trades = np.flatnonzero(present(table["first_id"])[order])
+            firsts, lasts = (to_numpy(table[id])[order[trades]] for id in ("first_id", "last_id"))
+            positions, symbols = from_text(table["symbol"])
+            names, owners = np.unique(symbols, return_inverse=True)
+            owners = owners[positions[order[trades]]]
+            for at in rows_by_code(owners):
+                fresh[trades[at]] = self._trades[names[owners[at[0]]]].take(firsts[at], lasts[at])
+        return fresh
 
     def ticks(self, times: Array, groups: list[Messages]) -> Iterator[tuple[Array, pa.Table]]:
         """Tables of one kind each, with the rows that they came from."""
@@ -174,6 +196,10 @@ def _columns(messages: Messages, kind: int) -> dict[str, pa.Array]:
     if kind in (_TRADE, _AGGREGATE):
         columns |= {"price": number("p"), "size": number("q")}
         makers = to_mask(required("m", messages.field("m", pa.bool_())))
+        for name, own in zip(
+            ("first_id", "last_id"), "tt" if kind == _TRADE else "fl", strict=True
+        ):
+            columns[name] = required(own, whole_number(own))
         return columns | {"side": to_arrow(taker_sides(makers))}
     for name in ("bids", "asks"):
         side = pc.coalesce(messages.levels(name), messages.levels(name[0]))

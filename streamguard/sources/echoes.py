@@ -3,29 +3,43 @@
 Quotes need no such care: of those that share a time, only the last stands.
 """
 
+from itertools import combinations
+
 import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.columns import Array, from_text, to_arrow, to_numpy, to_text, with_columns
+from streamguard.columns import (
+    Array,
+    from_text,
+    rows_by_code,
+    to_arrow,
+    to_numpy,
+    to_text,
+    with_columns,
+)
 from streamguard.errors import InputError
+from streamguard.sources.likeness import RUN, Likeness, Prints, likeness
 from streamguard.ticks import values
 from streamguard.times import format_time
 
-# Two venues' trades can be alike at an instant, but not at this many in a row.
-_SURE_RUN = 20
-TAGS = ("file", "file_number", "from_vendor")
+TAGS = ("file", "file_number", "yields")
+_COMPARED = (*TAGS, "symbol", "recv_time", "price", "size", "source_seq")
+# When a trade gives way to an earlier file's trades at its instant.
+_NEVER, _ALWAYS, _TO_THE_SAME_VOLUME = range(3)
 
 
-def tagged(ticks: pa.Table, name: str, number: int, from_vendor: bool) -> pa.Table:
+def tagged(ticks: pa.Table, name: str, number: int, yields: bool, start: int) -> pa.Table:
     """Ticks that say which file they are from, until `without_echoes` has seen them merged."""
     if "price" not in ticks.column_names:
         return ticks
+    # At its `start` a file may be going on where another was cut, within one instant.
+    when = np.where(values(ticks, "recv_time") == start, _TO_THE_SAME_VOLUME, _ALWAYS) * yields
     return with_columns(
         ticks,
         file=to_text(np.zeros(len(ticks), np.int32), [name.encode(errors="replace").decode()]),
         file_number=to_arrow(np.full(len(ticks), number, np.int32)),
-        from_vendor=to_arrow(np.full(len(ticks), from_vendor, np.int8)),
+        yields=to_arrow(when.astype(np.int8)),
     )
 
 
@@ -34,46 +48,49 @@ def without_echoes(ticks: pa.Table) -> pa.Table:
     if TAGS[0] not in ticks.column_names:
         return ticks
     rows = np.flatnonzero(values(ticks, "kind") == codes.TRADE)
-    times, files = (values(ticks, name)[rows] for name in ("recv_time", "file_number"))
-    if ((times[1:] == times[:-1]) & (files[1:] != files[:-1])).any():
-        rows = rows[np.lexsort((files, times, from_text(ticks["symbol"])[0][rows]))]
-        kept = np.ones(len(ticks), bool)
-        kept[_vendors_echoes(ticks, rows[values(ticks, "from_vendor")[rows] == 1])] = False
+    positions, symbols = from_text(ticks["symbol"])
+    files, some_file = values(ticks, "file_number"), np.zeros(len(symbols), np.int32)
+    some_file[positions[rows]] = files[rows]
+    in_several = np.unique(positions[rows[some_file[positions[rows]] != files[rows]]])
+    rows = rows[np.isin(positions[rows], in_several)]
+    kept = np.ones(len(ticks), bool)
+    compared = ticks.select([name for name in ticks.column_names if name in _COMPARED])
+    for at in rows_by_code(positions[rows]) if len(rows) else []:
+        own = compared.take(to_arrow(rows[at]))
+        echoes = _yielding(own)
+        kept[rows[at][echoes]] = False
         # A source's numbers reveal its repeats later on.
-        _refuse_copies(ticks, rows[kept[rows] & (values(ticks, "source_seq", -1)[rows] < 0)])
-        ticks = ticks if kept.all() else ticks.filter(to_arrow(kept))
-    return ticks.drop_columns(TAGS)
+        _refuse_copies(own, np.flatnonzero(~echoes & (values(own, "source_seq", -1) < 0)))
+    ticks = ticks.drop_columns(TAGS)
+    return ticks if kept.all() else ticks.filter(to_arrow(kept))
 
 
-def _instants(ticks: pa.Table, rows: Array) -> tuple[Array, Array]:
-    """For rows in order of symbol and time: where each instant starts, and each row's instant."""
-    times, symbols = values(ticks, "recv_time")[rows], from_text(ticks["symbol"])[0][rows]
-    is_first = np.ones(len(rows), bool)
-    is_first[1:] = (times[1:] != times[:-1]) | (symbols[1:] != symbols[:-1])
-    return np.flatnonzero(is_first), np.cumsum(is_first) - 1
-
-
-def _vendors_echoes(ticks: pa.Table, rows: Array) -> Array:
+def _yielding(trades: pa.Table) -> Array:
     """Vendors sell the same trades in several shapes, so at each instant the first file's count."""
-    files, (starts, instant) = values(ticks, "file_number")[rows], _instants(ticks, rows)
-    return np.asarray(rows[files != files[starts][instant]])
+    times, files, when = (values(trades, name) for name in ("recv_time", "file_number", "yields"))
+    is_first = np.append(True, times[1:] != times[:-1])
+    starts, instant = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    ranks = np.where(when == _NEVER, np.iinfo(np.int32).max, files)
+    leads = ranks == np.minimum.reduceat(ranks, starts)[instant]
+    echoes = (when != _NEVER) & ~leads
+    sizes = to_numpy(trades["size"]) if "size" in trades.column_names else np.ones(len(times))
+    for file in np.unique(files[echoes & (when == _TO_THE_SAME_VOLUME)]):
+        opening = (files == file) & (when == _TO_THE_SAME_VOLUME)
+        earlier = leads & np.isin(instant, instant[opening])
+        echoes[opening] &= np.isclose(sizes[opening].sum(), sizes[earlier].sum(), 1e-9, 0)
+    return np.asarray(echoes)
 
 
-def _refuse_copies(ticks: pa.Table, rows: Array) -> None:
-    files, (starts, instant) = values(ticks, "file_number")[rows], _instants(ticks, rows)
-    first = rows[starts][instant]
-    is_copy = files != files[starts][instant]
-    for name in {"price", "size"} & set(ticks.column_names):
-        column = to_numpy(ticks[name])
-        is_copy &= column[rows] == column[first]
-    copied = np.unique(instant[is_copy])
-    run = min(_SURE_RUN, max(len(starts), 3))  # A short file may be a copy from end to end.
-    in_runs = copied[run - 1 :][copied[run - 1 :] - copied[: max(len(copied) - run + 1, 0)] < run]
-    if len(in_runs):
-        at = np.flatnonzero(is_copy & (instant == in_runs[0] - run + 1))[0]
-        one, other = (ticks["file"][int(row)].as_py() for row in (first[at], rows[at]))
-        raise InputError(
-            f"{one} and {other} both hold the trades of {ticks['symbol'][int(rows[at])].as_py()!r} "
-            f"from {format_time(values(ticks, 'recv_time')[rows[at]])} on, which would count "
-            "twice. Leave one out, or cut the overlap. If the trades differ, put them in one file"
-        )
+def _refuse_copies(trades: pa.Table, rows: Array) -> None:
+    groups = [rows[at] for at in rows_by_code(values(trades, "file_number")[rows]) if len(at)]
+    for one, other in combinations([(own, Prints.of(trades, own)) for own in groups], 2):
+        found = likeness(one[1], other[1])
+        is_long = min(len(one[0]), len(other[0])) >= RUN  # A few trades can be alike by chance.
+        if found is Likeness.SAME or (found is Likeness.RESTAMPED and is_long):
+            names = " and ".join(trades["file"][int(own[0])].as_py() for own, _ in (one, other))
+            raise InputError(
+                f"{names} both hold the trades of {trades['symbol'][0].as_py()!r} around "
+                f"{format_time(max(one[1].times[0], other[1].times[0]))}"
+                f"{', with other stamps' * (found is Likeness.RESTAMPED)}, which would count "
+                "twice. Leave one out, or cut the overlap. If the trades differ, give --overlap add"
+            )

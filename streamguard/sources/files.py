@@ -74,8 +74,9 @@ class TickFile:
                 if len(batch.table):
                     ticks = self._converted(batch, reader)
                     survey.add(ticks, reader, self.format.clock, self.format.unit)
-                    if self.number:
-                        ticks = tagged(ticks, str(raw), self.number, self.format.is_vendors)
+                    if self.number and reader.overlap != "add":
+                        yields = self.format.is_vendors or reader.overlap == "skip"
+                        ticks = tagged(ticks, str(raw), self.number, yields, survey.first)
                     yield ticks
             if survey.ticks == 0 and not self.format.may_be_empty:
                 raise InputError("the file has no ticks")

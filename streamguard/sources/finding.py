@@ -14,7 +14,7 @@ from streamguard.sources.raw import RawFile, blaming
 
 # What comes with ticks and holds none. Any other file must be readable, so none is missed.
 _SIDE_FILE = re.compile(
-    r"^\.|^_(success|metadata|common_metadata|_macosx|_pycache__)$|readme|^licen[sc]e"
+    r"^\.|^~\$|^_(success|metadata|common_metadata|_macosx|_pycache__)$|readme|^licen[sc]e"
     r"|^(metadata|manifest|condition|symbology)\.(json|csv)$|^dat_.*\.txt$|^thumbs\.db$"
     r"|\.(md|pdf|html|checksum|sha256|md5|crc|toml|py|ini)$",
     re.IGNORECASE,

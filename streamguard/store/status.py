@@ -115,6 +115,11 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
             f"({format_duration(spec.horizon)}) after it"
             f"{', within trading hours' if spec.hours else ''}."
         )
+        if spec.hours and spec.sampling.every:
+            found[-1] += (
+                " It also needs a multiple of sampling.every to fall within the hours, after a "
+                "quote. sampling.ticks = 1 samples on each bar instead."
+            )
     if ledger.failure:
         found.append(
             f"{ledger.waiting:,} samples wait, because {ledger.failure}. The guard tries again "
