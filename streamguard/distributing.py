@@ -31,7 +31,7 @@ from streamguard.store.head import Segment
 from streamguard.store.segments import read_segment
 from streamguard.store.staging import Stager
 from streamguard.store.sweeping import SCRATCH
-from streamguard.ticks import in_time_order, values
+from streamguard.ticks import first_of_each, in_time_order
 from streamguard.workers import Workers
 
 _PARTS_PER_WORKER = 2  # Symbols differ in size, and smaller parts even that out.
@@ -58,8 +58,7 @@ class Scatter:
         for batch in filter(len, batches):
             ticks = (in_time_order(batch) if self.by_time else batch).combine_chunks()
             positions, symbols = from_text(ticks["symbol"])
-            first_rows = np.unique(4 * positions + values(ticks, "kind"), return_index=True)[1]
-            result.earliest.append(ticks.take(to_arrow(first_rows)))
+            result.earliest.append(first_of_each(ticks))
             owners = np.array([self.part_of(symbol) for symbol in symbols])[positions]
             for part in np.flatnonzero(np.bincount(owners)).tolist():
                 run = Run(self.folder / f"{secrets.token_hex(8)}.arrow")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamguard import codes
 from streamguard.admission import mark_future, refuse_behind
-from streamguard.columns import TIME, Array, from_text, to_arrow, to_text, with_columns
+from streamguard.columns import TIME, Array, from_text, make_table, to_arrow, to_text, with_columns
 from streamguard.errors import DamagedStore, InputError, RowError
 from streamguard.headers import is_stamped
 from streamguard.ledger import SourceLedger
@@ -119,7 +119,7 @@ class Intake:
             return
         fresh = ticks.slice(min(max((last or 0) + 1 - header.first, 0), len(ticks)))
         if header.from_files and len(fresh):
-            self._refuse_behind(fresh, header.run, last or 0)
+            self._refuse_behind(fresh, header, last or 0)
         if header.count and (last is None or header.first > last + 1):
             # Either these ticks are gone for good, or the collector has restarted.
             lost = 0 if last is None else header.first - last - 1
@@ -150,13 +150,16 @@ class Intake:
         if self.confirmations.get(run, Answer(0)).refusal is None:
             self.confirmations[run] = answer
 
-    def _refuse_behind(self, ticks: pa.Table, run: str, last: int) -> None:
+    def _refuse_behind(self, ticks: pa.Table, header: Header, last: int) -> None:
         """A file's old trades would take the clock's time, and count again in that instant."""
+        run = header.run
         if self._only_run != run:  # A run is in time order, so its own ticks can be left waiting.
             self._convert_waiting()
             self._guard.drain()
             self._only_run = run
         try:
+            if header.starts:  # So that files are refused whole, and not when their turn comes.
+                refuse_behind(self._guard.ledger, _first_ticks(header), _BEHIND_ADVICE)
             refuse_behind(self._guard.ledger, self._reader.read(ticks), _BEHIND_ADVICE)
         except InputError as error:
             problem = error.problem if isinstance(error, RowError) else str(error)
@@ -302,6 +305,12 @@ class Intake:
             "payload": [message.payload[: wire.KEPT_BYTES]],
         }
         self._guard.writer.stage("rejected", pa.table(row))
+
+
+def _first_ticks(header: Header) -> pa.Table:
+    symbols, kinds, times = zip(*header.starts, strict=True)
+    columns = {"kind": to_arrow(np.array(kinds)), "recv_time": to_arrow(np.array(times), TIME)}
+    return make_table(columns | {"symbol": to_text(np.arange(len(kinds)), list(symbols))})
 
 
 def _require_nanoseconds(times: Array, arrivals: Array) -> None:

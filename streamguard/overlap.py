@@ -1,6 +1,7 @@
 """Where files repeat the ticks that a store already has, the stored ticks win."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ from streamguard.columns import Array, to_arrow, with_columns
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
 from streamguard.errors import InputError
-from streamguard.sources.likeness import Likeness, Prints, likeness
+from streamguard.sources.likeness import Likeness, Prints, likeness, repeats, skipped
+from streamguard.sources.margins import IS_MARGIN, with_margins
 from streamguard.spec import Spec
 from streamguard.store.history import as_received, release_times
 from streamguard.ticks import NUMBERS, values
@@ -20,8 +22,8 @@ from streamguard.times import format_time
 class History:
     """A file's tick is dropped where the store has it already.
 
-    Live ticks carry a collector's stamps, which a vendor's file does not share. So they cover whole
-    stretches: for as long as they came without a pause of `max_gap`.
+    Live quotes carry a collector's stamps, which a vendor's file does not share. So they cover
+    whole stretches, in which ticks came without a pause of `max_gap`. Trades are paired one by one.
     """
 
     def __init__(self, spec: Spec, still_live: bool, overlap: str | None) -> None:
@@ -61,10 +63,13 @@ class History:
             else:
                 stretches.append([start, end, seen])
 
-    def without_overlap(self, merged: pa.Table) -> pa.Table:
-        """Takes a batch that holds all the ticks of each instant in it."""
-        if "from_file" not in merged.column_names:
-            return merged.drop_columns("release")
+    def without_overlap(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Takes batches that each hold all the ticks of their instants."""
+        for batch in with_margins(batches, lambda batch: "from_file" in batch.column_names):
+            has_files = IS_MARGIN in batch.column_names
+            yield (self._without_repeats(batch) if has_files else batch).drop_columns("release")
+
+    def _without_repeats(self, merged: pa.Table) -> pa.Table:
         merged, spans = by_symbol(merged)
         times, kinds = values(merged, "recv_time"), values(merged, "kind")
         from_file = values(merged, "from_file") == 1
@@ -79,27 +84,26 @@ class History:
                     for side in (True, False)
                 )
                 if len(new) and kind == codes.TRADE:
-                    repeats = self._repeated_trades(symbol, ticks, new, old, live[new])
-                    dropped[start + new] = repeats | (coming[new] & (self._overlap != "add"))
+                    known = self._repeated_trades(symbol, ticks, new, old)
+                    dropped[start + new] = known | (coming[new] & (self._overlap != "add"))
                 elif len(new) and len(old):
                     dropped[start + new] |= _superseded(ticks, new, old)
-        self.from_files += int(from_file.sum())
-        self.dropped += int(dropped.sum())
-        return merged.drop_columns(["release", "from_file"]).filter(to_arrow(~dropped))
+        is_own = values(merged, IS_MARGIN) == 0
+        self.from_files += int((from_file & is_own).sum())
+        self.dropped += int((dropped & is_own).sum())
+        return merged.drop_columns([IS_MARGIN, "from_file"]).filter(to_arrow(is_own & ~dropped))
 
-    def _repeated_trades(
-        self, symbol: str, ticks: pa.Table, new: Array, old: Array, live: Array
-    ) -> Array:
+    def _repeated_trades(self, symbol: str, ticks: pa.Table, new: Array, old: Array) -> Array:
         given, stored = Prints.of(ticks, new), Prints.of(ticks, old)
         if self._overlap == "add":
             return np.zeros(len(new), bool)
-        if self._overlap == "skip":
-            return np.asarray(live | given.among(stored))
-        found = likeness(given, stored)
-        if found is Likeness.SAME:
-            return given.matched_in(stored)
-        if found is Likeness.APART or (found is Likeness.RESTAMPED and live.any()):
-            return np.asarray(live | given.matched_in(stored))
+        found, is_live = likeness(given, stored), values(ticks, "arrival_time")[old].any()
+        if self._overlap == "skip" or (found is Likeness.RESTAMPED and is_live):
+            return skipped(given, stored)
+        if found is Likeness.APART and not is_live:  # A file that borders on it is on its clock.
+            return given.paired_in(stored)
+        if (told := repeats(given, stored, found)) is not None:
+            return told
         how = "are not the same" if found is Likeness.DIFFERENT else "have other stamps"
         raise InputError(
             f"the store and the files both have trades of {symbol!r} around "
@@ -119,5 +123,5 @@ class History:
 def _superseded(ticks: pa.Table, new: Array, old: Array) -> Array:
     """Stored quotes and values settle their instant, unless the file has them all and goes on."""
     given, stored = (Prints.of(ticks, rows, (*NUMBERS, "value")) for rows in (new, old))
-    contested = stored.times[~stored.matched_in(given)]
-    return np.asarray(given.matched_in(stored) | np.isin(given.times, contested))
+    contested = stored.times[~stored.paired_in(given)]
+    return np.asarray(given.paired_in(stored) | np.isin(given.times, contested))

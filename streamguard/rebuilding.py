@@ -140,11 +140,11 @@ def _first_copy(
         history = History(
             old.spec, is_being_written(old_root), found[0].reader.overlap if found else None
         )
-        batches = (as_received(rows) for rows in stored)
+        batches: Iterator[pa.Table] = map(as_received, stored)
         if files:
             together = chain(map(history.note, stored), _file_ticks(guard, files))
             merged = sorted_on_disk(together, guard.writer.root / SCRATCH)
-            batches = (history.without_overlap(ticks) for ticks in merged)
+            batches = history.without_overlap(merged)
         if pool.client is not None:
             with scattering(guard, pool, by_time=False) as scatter:
                 parts = [] if files else pool.share(old.head.segments_of("ticks"), 4)

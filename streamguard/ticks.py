@@ -56,6 +56,12 @@ def losses(symbols: list[str], time: int, lost: int = 0) -> pa.Table:
     )
 
 
+def first_of_each(ticks: pa.Table) -> pa.Table:
+    """The first tick of each symbol and kind."""
+    streams = len(codes.KINDS) * from_text(ticks["symbol"])[0] + values(ticks, "kind")
+    return ticks.take(to_arrow(np.unique(streams, return_index=True)[1]))
+
+
 def symbols_in(ticks: pa.Table) -> list[str]:
     positions, words = from_text(ticks["symbol"])
     return [words[code] for code in np.flatnonzero(np.bincount(positions, minlength=1)).tolist()]

@@ -95,7 +95,9 @@ def test_publishing_behind_the_store_is_refused_and_changes_nothing(
     trades = [tick for tick in ticks if "price" in tick]
     first = ticks[:9_000] if second == "the grown file" else [t for t in ticks if "bid" in t]
     pq.write_table(table(first), tmp_path / "first.parquet")
-    pq.write_table(table(ticks if second == "the grown file" else trades), tmp_path / "2.parquet")
+    older = steady(-10_000, 0, "Z")  # Its batches would go first, and are not behind.
+    again = older + (ticks if second == "the grown file" else trades)
+    pq.write_table(table(again), tmp_path / "2.parquet")
     cli("publish", tmp_path / "first.parquet", "--broker", broker.url)
     done = cli("publish", tmp_path / "2.parquet", "--broker", broker.url, status=2)
     assert "took 0 ticks" in done.stderr and "older than what the store has" in done.stderr

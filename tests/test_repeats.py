@@ -3,6 +3,7 @@
 import gzip
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import START, S, cli, need_data, query, steady
@@ -12,6 +13,8 @@ from test_intake import as_json
 
 import streamguard as sg
 from streamguard.intake import Intake
+from streamguard.sources import merging
+from streamguard.sources.pairing import paired
 
 
 def venue(seed, count=200):
@@ -40,13 +43,22 @@ def expected(*parts):
     return sorted((tick["price"], tick["size"]) for part in parts for tick in part)
 
 
+def lossy(ticks, seed):
+    rng = random.Random(seed)
+    return [tick for tick in ticks if rng.random() < 0.85]
+
+
 ONE, OTHER = venue(1), venue(2)
+LONG = [tick | {"size": tick["size"] + n * (n % 7 == 0)} for n, tick in enumerate(venue(3, 900))]
 COPIES = {
     "grown": (ONE[:100], ONE),
     "overlapping": (ONE[:110], ONE[95:]),
     "rounded": (ONE, moved(ONE, -S // 4)),
     "another collector's": (ONE[:150], moved(ONE[50:], 137_000)),
     "an extract": (ONE, [tick for tick in ONE if tick["size"] > 200]),
+    "each with losses": (lossy(LONG, 1), lossy(LONG, 2)),
+    "a restamped extract": (LONG, moved(LONG[::3], 5_000_000)),
+    "rounded prices": (LONG, [tick | {"price": tick["price"] + 0.01} for tick in LONG]),
     "unsorted": (ONE[100:] + ONE[:100], ONE),
 }
 
@@ -124,20 +136,61 @@ def test_a_rebuild_takes_the_rest_of_an_instants_quotes(path, tmp_path):
     assert [row["bid"] for row in found] == [tick["bid"] for tick in quotes]
 
 
-def test_a_vendors_file_only_fills_in_around_live_trades(path, tmp_path):
-    start_store(path, tmp_path, moved(ONE[:99], 137_000), live=True)
-    sg.rebuild(path, tmp_path / "new", files(tmp_path, ONE))
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("given", [ONE, ONE[60:150]], ids=["all", "the outage"])
+def test_a_file_on_another_clock_fills_an_outage_of_trades(path, tmp_path, live, given):
+    start_store(path, tmp_path, moved(ONE[:60] + ONE[150:], 40_000_000), live)
+    sg.rebuild(path, tmp_path / "new", files(tmp_path, given))
     assert stored(tmp_path / "new") == expected(ONE)
 
 
-@pytest.mark.parametrize(
-    ("live", "given"), [(False, OTHER), (True, OTHER), (False, moved(ONE, -S // 4))]
-)
-def test_a_rebuild_asks_about_trades_that_are_not_the_stored_ones(path, tmp_path, live, given):
+@pytest.mark.parametrize("late", [0, 3_000_000, -1_250_000_000])
+def test_told_to_skip_repeats_each_trade_counts_once(path, tmp_path, late):
+    both = files(tmp_path, ONE[:70] + ONE[90:160], moved(ONE[30:], late))
+    assert sg.ingest(path, both, reader=sg.TickReader(overlap="skip")).repeats == 110
+    assert stored(path) == expected(ONE)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_rebuild_asks_about_trades_that_are_not_the_stored_ones(path, tmp_path, live):
     start_store(path, tmp_path, ONE, live)
-    file = files(tmp_path, given[3:])
+    file = files(tmp_path, OTHER)
     with pytest.raises(sg.InputError, match="--overlap add"):
         sg.rebuild(path, tmp_path / "new", file)
-    for choice, parts in (("add", (ONE, given[3:])), ("skip", (ONE,))):
+    for choice, parts in (("add", (ONE, OTHER)), ("skip", (ONE,))):
         sg.rebuild(path, tmp_path / choice, file, reader=sg.TickReader(overlap=choice))
         assert stored(tmp_path / choice) == expected(*parts)
+
+
+@pytest.mark.parametrize("rows", [64, 101])
+def test_a_twin_is_found_across_the_cut_between_batches(path, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(merging, "BATCH_ROWS", rows)
+    monkeypatch.setattr(merging, "_FEWEST_ROWS", rows // 8)
+    monkeypatch.setattr(merging, "_HELD_ROWS", rows)
+    both = files(tmp_path, moved(LONG[:300] + LONG[330:], 40_000_000), LONG)
+    sg.ingest(path, both, reader=sg.TickReader(overlap="skip"))
+    sg.ingest(tmp_path / "old", both[0])
+    sg.rebuild(tmp_path / "old", tmp_path / "new", both[1], reader=sg.TickReader(overlap="skip"))
+    assert stored(path) == stored(tmp_path / "new") == expected(LONG)
+
+
+def naive_pairs(own, other, reaches):
+    """The closest reach first; within it, each tick in turn takes the earliest free partner."""
+    paired, free = [False] * len(own), sorted(other)
+    for reach in reaches:
+        for row, (mark, time) in sorted(enumerate(own), key=lambda tick: tick[1]):
+            partners = [o for o in free if o[0] == mark and abs(o[1] - time) <= reach]
+            if partners and not paired[row]:
+                paired[row] = True
+                free.remove(partners[0])
+    return paired
+
+
+@pytest.mark.parametrize(("reaches", "agrees"), [((1, 10, 100), True), ((100,), False)])
+def test_pairing_equals_a_naive_one_and_not_one_that_ignores_closeness(reaches, agrees):
+    rng, results = np.random.default_rng(0), []
+    for _ in range(100):
+        own, other = (rng.integers([[3], [400]], size=(2, rng.integers(20))) for _ in range(2))
+        naive = naive_pairs(own.T.tolist(), other.T.tolist(), reaches)
+        results.append(paired(*own, *other, 100).tolist() == naive)
+    assert all(results) == agrees

@@ -42,7 +42,8 @@ class Outbox:
         self.confirmed = self.dropped = 0
         self.connected = self.unsent_dropped = False
         self.problem = "it did not answer"
-        self.from_files = False  # Only then may the guard refuse a batch.
+        # Of files: each symbol, kind and first time. Only these may the guard refuse.
+        self.file_starts: list[tuple[str, int, int]] = []
         self.refusal: str | None = None
         self.progressed_at = time.monotonic()
         self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
@@ -94,7 +95,11 @@ class Outbox:
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
                 header = self._header(
-                    batch.first, batch.numbers, gap=batch.gap, from_files=self.from_files
+                    batch.first,
+                    batch.numbers,
+                    gap=batch.gap,
+                    from_files=bool(self.file_starts),
+                    starts=self.file_starts if batch.first == 1 else [],
                 )
             self._publish(batch.ticks, header)
 

@@ -14,7 +14,7 @@ from streamguard.live.broker import Broker
 from streamguard.live.publisher import Publisher
 from streamguard.sources.files import TickFile, unseen
 from streamguard.sources.merging import end_to_end, sorted_on_disk
-from streamguard.ticks import values
+from streamguard.ticks import first_of_each, in_time_order, values
 from streamguard.times import SECOND
 
 _CONNECT_SECONDS = 10.0
@@ -41,9 +41,14 @@ def publish(
     # The same files get the same numbers, so that publishing them twice changes nothing.
     run = hashlib.sha256("".join(file.sha256 for file in distinct).encode()).hexdigest()[:16]
     sizes: list[int] = []
+    starts: dict[tuple[str, int], int] = {}
 
     def counted(batch: pa.Table) -> pa.Table:
         sizes.append(len(batch))
+        earliest = first_of_each(in_time_order(batch))
+        columns = (values(earliest, name).tolist() for name in ("kind", "recv_time"))
+        for symbol, kind, start in zip(earliest["symbol"].to_pylist(), *columns, strict=True):
+            starts[symbol, kind] = min(start, starts.get((symbol, kind), start))
         return batch
 
     batches = sorted_on_disk(map(counted, end_to_end(distinct)))
@@ -53,7 +58,7 @@ def publish(
         broker, f"files-{run}", run=run, patience=patience, topic_prefix=topic_prefix
     )
     outbox, result = publisher.outbox, Published()
-    outbox.from_files = True
+    outbox.file_starts = [(*stream, start) for stream, start in starts.items()]
     try:
         outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
         if not outbox.connected:

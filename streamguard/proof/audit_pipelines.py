@@ -134,7 +134,7 @@ def _is_files(value: Any) -> bool:
 def _read(names: Any, reader: TickReader) -> pa.Table:
     """Plain ticks in time order, with `seq` to tell apart those that share a stamp."""
     files, _ = unseen(find_files(names, reader), set())
-    ticks = without_echoes(in_time_order(concat(list(end_to_end(files)))))
+    [ticks] = without_echoes([in_time_order(concat(list(end_to_end(files))))])
     columns = {
         "time": ticks["recv_time"],
         "symbol": ticks["symbol"].cast(pa.string()),

@@ -3,6 +3,7 @@
 Quotes need no such care: of those that share a time, only the last stands.
 """
 
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
 import numpy as np
@@ -19,17 +20,20 @@ from streamguard.columns import (
     with_columns,
 )
 from streamguard.errors import InputError
-from streamguard.sources.likeness import RUN, Likeness, Prints, likeness
+from streamguard.sources.likeness import RUN, Likeness, Prints, likeness, skipped
+from streamguard.sources.margins import IS_MARGIN, with_margins
 from streamguard.ticks import values
 from streamguard.times import format_time
 
-TAGS = ("file", "file_number", "yields")
+TAGS = ("file", "file_number", "yields", "skips")
 _COMPARED = (*TAGS, "symbol", "recv_time", "price", "size", "source_seq")
 # When a trade gives way to an earlier file's trades at its instant.
 _NEVER, _ALWAYS, _TO_THE_SAME_VOLUME = range(3)
 
 
-def tagged(ticks: pa.Table, name: str, number: int, yields: bool, start: int) -> pa.Table:
+def tagged(
+    ticks: pa.Table, name: str, number: int, yields: bool, skips: bool, start: int
+) -> pa.Table:
     """Ticks that say which file they are from, until `without_echoes` has seen them merged."""
     if "price" not in ticks.column_names:
         return ticks
@@ -40,11 +44,24 @@ def tagged(ticks: pa.Table, name: str, number: int, yields: bool, start: int) ->
         file=to_text(np.zeros(len(ticks), np.int32), [name.encode(errors="replace").decode()]),
         file_number=to_arrow(np.full(len(ticks), number, np.int32)),
         yields=to_arrow(when.astype(np.int8)),
+        skips=to_arrow(np.full(len(ticks), skips, np.int8)),
     )
 
 
-def without_echoes(ticks: pa.Table) -> pa.Table:
-    """Takes merged ticks in time order, with all those of each instant."""
+def untagged(ticks: pa.Table) -> pa.Table:
+    return ticks.drop_columns([name for name in ticks.column_names if name in (*TAGS, IS_MARGIN)])
+
+
+def without_echoes(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Takes merged ticks in time order, each batch with all those of its instants."""
+
+    def skips(batch: pa.Table) -> bool:
+        return "skips" in batch.column_names and bool(values(batch, "skips").any())
+
+    return filter(len, map(_without_echoes, with_margins(batches, skips)))
+
+
+def _without_echoes(ticks: pa.Table) -> pa.Table:
     if TAGS[0] not in ticks.column_names:
         return ticks
     rows = np.flatnonzero(values(ticks, "kind") == codes.TRADE)
@@ -53,16 +70,20 @@ def without_echoes(ticks: pa.Table) -> pa.Table:
     some_file[positions[rows]] = files[rows]
     in_several = np.unique(positions[rows[some_file[positions[rows]] != files[rows]]])
     rows = rows[np.isin(positions[rows], in_several)]
-    kept = np.ones(len(ticks), bool)
+    kept = values(ticks, IS_MARGIN) == 0
     compared = ticks.select([name for name in ticks.column_names if name in _COMPARED])
     for at in rows_by_code(positions[rows]) if len(rows) else []:
         own = compared.take(to_arrow(rows[at]))
         echoes = _yielding(own)
-        kept[rows[at][echoes]] = False
         # A source's numbers reveal its repeats later on.
-        _refuse_copies(own, np.flatnonzero(~echoes & (values(own, "source_seq", -1) < 0)))
-    ticks = ticks.drop_columns(TAGS)
-    return ticks if kept.all() else ticks.filter(to_arrow(kept))
+        rest = np.flatnonzero(~echoes & (values(own, "source_seq", -1) < 0))
+        groups = [rest[n] for n in rows_by_code(values(own, "file_number")[rest]) if len(n)]
+        if values(own, "skips").any():
+            _skip_copies(own, groups, echoes)
+        else:
+            _refuse_copies(own, groups)
+        kept[rows[at][echoes]] = False
+    return untagged(ticks) if kept.all() else untagged(ticks).filter(to_arrow(kept))
 
 
 def _yielding(trades: pa.Table) -> Array:
@@ -81,8 +102,15 @@ def _yielding(trades: pa.Table) -> Array:
     return np.asarray(echoes)
 
 
-def _refuse_copies(trades: pa.Table, rows: Array) -> None:
-    groups = [rows[at] for at in rows_by_code(values(trades, "file_number")[rows]) if len(at)]
+def _skip_copies(trades: pa.Table, groups: list[Array], echoes: Array) -> None:
+    """Mark in `echoes` what each file repeats of those before it."""
+    for number, rows in enumerate(groups[1:], 1):
+        earlier = np.sort(np.concatenate(groups[:number]))
+        old = Prints.of(trades, earlier[~echoes[earlier]])
+        echoes[rows] = skipped(Prints.of(trades, rows), old)
+
+
+def _refuse_copies(trades: pa.Table, groups: list[Array]) -> None:
     for one, other in combinations([(own, Prints.of(trades, own)) for own in groups], 2):
         found = likeness(one[1], other[1])
         is_long = min(len(one[0]), len(other[0])) >= RUN  # A few trades can be alike by chance.
@@ -91,6 +119,6 @@ def _refuse_copies(trades: pa.Table, rows: Array) -> None:
             raise InputError(
                 f"{names} both hold the trades of {trades['symbol'][0].as_py()!r} around "
                 f"{format_time(max(one[1].times[0], other[1].times[0]))}"
-                f"{', with other stamps' * (found is Likeness.RESTAMPED)}, which would count "
-                "twice. Leave one out, or cut the overlap. If the trades differ, give --overlap add"
+                ", which would count twice. Leave one out, or give --overlap skip to count each "
+                "once. If they are different trades, give --overlap add"
             )

@@ -75,8 +75,8 @@ class TickFile:
                     ticks = self._converted(batch, reader)
                     survey.add(ticks, reader, self.format.clock, self.format.unit)
                     if self.number and reader.overlap != "add":
-                        yields = self.format.is_vendors or reader.overlap == "skip"
-                        ticks = tagged(ticks, str(raw), self.number, yields, survey.first)
+                        how = self.format.is_vendors, reader.overlap == "skip", survey.first
+                        ticks = tagged(ticks, str(raw), self.number, *how)
                     yield ticks
             if survey.ticks == 0 and not self.format.may_be_empty:
                 raise InputError("the file has no ticks")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.columns import concat
-from streamguard.sources.echoes import without_echoes
+from streamguard.sources.echoes import untagged, without_echoes
 from streamguard.ticks import BATCH_ROWS, in_time_order, sort_times
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
@@ -38,8 +38,8 @@ def merged(sources: Sequence[Source]) -> Batches:
     A lone source is passed on unchecked, since it need be in order only within each symbol.
     """
     if len(sources) == 1:
-        return read_ahead(map(without_echoes, sources[0].batches(BATCH_ROWS)))
-    return read_ahead(_merge(sources, _MOST_OPEN_FILES))
+        return read_ahead(map(untagged, sources[0].batches(BATCH_ROWS)))
+    return read_ahead(without_echoes(_merge(sources, _MOST_OPEN_FILES)))
 
 
 def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> Batches:
@@ -55,7 +55,7 @@ def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> B
 
 
 def merged_runs(runs: Sequence["Run"]) -> Batches:
-    return read_ahead(_merge(runs, len(runs)))
+    return read_ahead(without_echoes(_merge(runs, len(runs))))
 
 
 def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
@@ -168,4 +168,4 @@ def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
                 heapq.heappush(waiting, (cursors[number].reached, number))
         safe_before = waiting[0][0] if waiting else None
         if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
-            yield without_echoes(in_time_order(concat(parts).combine_chunks()))
+            yield in_time_order(concat(parts).combine_chunks())

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
 
+from streamguard import codes
 from streamguard.book_messages import SIDES, UPDATE_IDS
 from streamguard.columns import TIME, Array, to_arrow, to_numpy, to_text, whole
 from streamguard.errors import InputError
@@ -23,6 +24,7 @@ KEPT_BYTES = 1 << 16  # of a message that is set aside
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Kind = Annotated[int, Meta(ge=0, lt=len(codes.KINDS))]
 Stamp = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
 
@@ -50,6 +52,7 @@ class Header(Struct, omit_defaults=True):
     symbols: list[str] = []  # those that the heartbeat is for
     gap: list[str] = []  # those that lost ticks before this batch
     from_files: bool = False  # Then, as in `ingest`, no tick may be behind the store.
+    starts: list[tuple[str, Kind, Stamp]] = []  # in their first batch: when each symbol begins
 
 
 class Answer(Struct, omit_defaults=True):
