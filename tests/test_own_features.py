@@ -23,6 +23,7 @@ from support import (
 )
 
 import streamguard as sg
+from streamguard.engine import windows
 
 
 @sg.feature(window="2s")
@@ -80,7 +81,9 @@ def pushed(path, *batches, spec=MIXED, **options):
     return samples(path)
 
 
-def test_the_features_equal_their_definitions(path):
+@pytest.mark.parametrize("at_once", [7, windows._SAMPLES_AT_ONCE])
+def test_the_features_equal_their_definitions(path, monkeypatch, at_once):
+    monkeypatch.setattr(windows, "_SAMPLES_AT_ONCE", at_once)
     ticks, values = random_ticks(1, 500), funding(1, 130)
     found = pushed(path, values, table(ticks))
     markets = {s: naive.Market([t for t in ticks if t["symbol"] == s], SPEC) for s in "AB"}
@@ -287,6 +290,7 @@ def test_an_unknown_parameter_is_refused():
 FEATURES = """
 import os
 import streamguard as sg
+from streamguard.engine import windows
 open(os.path.join(os.path.dirname(__file__), "imported"), "w").close()
 SCALE = 2
 

@@ -30,6 +30,7 @@ from streamguard.times import format_time
 # A symbol's arrays by the names of `streamguard.custom`, or `value_time`, `value` and `owner`.
 Arrays = dict[str, Array]
 Reader = Callable[[str, int, int], Arrays]  # those of one name, from a start to before an end
+_SAMPLES_AT_ONCE = 1 << 14  # so that their bounds, and the ticks just walked, stay in the cache
 
 
 class _Failure(NamedTuple):
@@ -88,27 +89,28 @@ class WindowFeatures:
         custom = DEFINED.get(feature.code_sha256 or "")
         if custom is None:
             raise FeatureError(missing_code(name))
-        arguments: list[Array] = []
         streams: dict[str, Arrays] = {}
-        bounds: dict[tuple[str, bool], tuple[Array, Array]] = {}
-        for parameter in custom.parameters:
-            if parameter == "t0":
-                continue
+        inputs: list[tuple[Array, Array]] = []  # each array that it asks for, and that one's times
+        for parameter in (name for name in custom.parameters if name != "t0"):
             owner = (custom.other or "") if parameter.startswith(OTHER) else symbol
             column = parameter.removeprefix(OTHER)
             if owner not in streams:
                 streams[owner] = read(owner, int(starts[0]), int(t0[-1]))
-            key = owner, column in TRADE_ARRAYS
-            if key not in bounds:
-                times = streams[owner]["trade_time" if key[1] else "time"]
-                bounds[key] = _positions(times, starts), _positions(times, t0)
-            arguments += [frozen(streams[owner][column]), *bounds[key]]
-        values = np.empty(len(t0))
-        if failure := _run(custom, np.array(t0), values, arguments):
-            raise FeatureError(
-                f"the feature {name!r} failed on {symbol} at {format_time(t0[failure.row])}: "
-                f"{failure.problem}"
-            )
+            times = streams[owner]["trade_time" if column in TRADE_ARRAYS else "time"]
+            inputs.append((frozen(streams[owner][column]), times))
+        values, clocks = np.empty(len(t0)), {id(times): times for _, times in inputs}
+        for first in range(0, len(t0), _SAMPLES_AT_ONCE):
+            part = slice(first, first + _SAMPLES_AT_ONCE)
+            bounds = {
+                key: (_positions(times, starts[part]), _positions(times, t0[part]))
+                for key, times in clocks.items()
+            }
+            arguments = [each for array, times in inputs for each in (array, *bounds[id(times)])]
+            if failure := _run(custom, frozen(t0[part]), values[part], arguments):
+                raise FeatureError(
+                    f"the feature {name!r} failed on {symbol} at "
+                    f"{format_time(t0[first + failure.row])}: {failure.problem}"
+                )
         values[np.isinf(values)] = np.nan
         return values
 
@@ -204,16 +206,16 @@ def _volatility(mid: Array, first: Array, last: Array, values: Array) -> None:
 
 def _positions(times: Array, limits: Array) -> Array:
     """`searchsorted` for limits that are in order too, where walking beats halving."""
-    if len(times) > 64 * len(limits):
+    first, last = np.searchsorted(times, limits[[0, -1]]).tolist()
+    if last - first > 64 * len(limits):
         return np.searchsorted(times, limits)
     positions = np.empty(len(limits), np.int64)
-    _walk(frozen(times), frozen(limits), positions)
+    _walk(frozen(times), frozen(limits), first, positions)
     return positions
 
 
 @kernel
-def _walk(times: Array, limits: Array, positions: Array) -> None:
-    at = 0
+def _walk(times: Array, limits: Array, at: int, positions: Array) -> None:
     for row in range(len(limits)):
         while at < len(times) and times[at] < limits[row]:
             at += 1
