@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.request
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from servers import Mosquitto, Running
@@ -35,6 +36,7 @@ from support import (
 
 import streamguard as sg
 from streamguard.limits import MAX_MESSAGE_BYTES
+from streamguard.live.features import feature_messages
 from streamguard.times import parse_time
 
 
@@ -424,3 +426,15 @@ async def test_live_features_outlast_a_broker_restart(broker):
         broker.send([{"symbol": "X"}], topic="streamguard/features/X")
         await asyncio.sleep(0.1)
     assert heard.result() == {"symbol": "X"}
+
+
+@pytest.mark.parametrize("name", ["é x", 'a"\\b'])
+def test_served_json_keeps_any_name_and_every_bit(name):
+    t0 = pa.array([START, START + 5, START + S], pa.timestamp("ns", "UTC"))
+    served = pa.table({"symbol": ["a/b", "c", "a/b"], "t0": t0, name: [0.1 + 0.2, 1.0, None]})
+    payloads = feature_messages(served, "under")
+    assert list(payloads) == ["under/a%2Fb", "under/c"]
+    assert json.loads(payloads["under/a%2Fb"]) == [
+        {"symbol": "a/b", "t0": "2024-05-01T13:00:00.000000000Z", name: 0.1 + 0.2},
+        {"symbol": "a/b", "t0": "2024-05-01T13:00:01.000000000Z", name: None},
+    ]

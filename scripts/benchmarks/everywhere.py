@@ -4,9 +4,11 @@ import os
 import shutil
 import sys
 import time
+from contextlib import ExitStack
 
 import duckdb
 import pyarrow.parquet as pq
+from servers import Mosquitto, Running
 
 import streamguard as sg
 from benchmarks.ingest import COPY, write_ticks
@@ -24,6 +26,16 @@ def wall(work, repeats=2):
 
 def compare(name, seconds, floor, of):
     report(f"  {name}", seconds / floor, "x floor", detail=f"{seconds:.3f} s; {of} {floor:.3f} s")
+
+
+def published(folder, file):
+    """To a running guard, which also serves each sample's features and announces each fold."""
+    shutil.rmtree(folder / "live", ignore_errors=True)
+    with ExitStack() as started:
+        started.callback((broker := Mosquitto(folder).start()).kill)
+        started.callback((guard := Running(folder / "live", broker.url)).kill)
+        guard.ready()
+        return process(*COMMAND, "publish", file, "--broker", broker.url)[0]
 
 
 def one_size(folder, count):
@@ -63,6 +75,7 @@ def one_size(folder, count):
         copy,
         "DuckDB copy",
     )
+    compare("MQTT: publish, until confirmed", published(folder, file), copy, "DuckDB copy")
     compare(
         "command: verify --replay",
         wall(command("verify", store, "--replay"), 1),

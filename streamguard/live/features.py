@@ -1,8 +1,9 @@
 """Served features on MQTT: a JSON array of samples on one topic for each symbol."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import cache
+from itertools import repeat
 from typing import Any
 
 import aiomqtt
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import to_numpy
+from streamguard.columns import from_text, rows_by_code, to_numpy
 from streamguard.errors import InputError
 from streamguard.live.broker import FEATURES, Broker, topic
 
@@ -19,15 +20,26 @@ _RETRY_SECONDS = 0.5
 
 def feature_messages(samples: pa.Table, prefix: str) -> dict[str, bytes]:
     """Payloads by topic. JSON numbers are written so that they read back bit for bit."""
-    names = samples.column_names[2:]
-    times = np.datetime_as_string(to_numpy(samples["t0"]).view("M8[ns]"), timezone="UTC")
-    columns = [to_numpy(samples[name], null=np.nan).tolist() for name in names]
-    by_symbol = defaultdict(list)
-    for symbol, t0, *row in zip(
-        samples["symbol"].to_pylist(), times.tolist(), *columns, strict=True
-    ):
-        by_symbol[symbol].append({"symbol": symbol, "t0": t0, **dict(zip(names, row, strict=True))})
-    return {topic(prefix, symbol): msgspec.json.encode(rows) for symbol, rows in by_symbol.items()}
+    positions, symbols = from_text(samples["symbol"])
+    numbers = [to_numpy(column, null=np.nan) for column in samples.columns[2:]]
+    times = samples["t0"].cast(pa.timestamp("ns")).cast(pa.string())
+    times = np.array([f"{text[:10]}T{text[11:]}Z" for text in times.to_pylist()], object)
+    sample, payloads = _sample_type(tuple(samples.column_names)), {}
+    for rows in rows_by_code(positions) if len(samples) else []:
+        symbol, columns = symbols[positions[rows[0]]], (c[rows].tolist() for c in (times, *numbers))
+        payloads[topic(prefix, symbol)] = msgspec.json.encode(
+            list(map(sample, repeat(symbol), *columns))
+        )
+    return payloads
+
+
+@cache
+def _sample_type(names: tuple[str, ...]) -> Callable[..., object]:
+    """A struct is several times faster than a dict, but cannot have names that JSON escapes."""
+    if {'"', "\\"} & set("".join(names)):
+        return lambda *row: dict(zip(names, row, strict=True))
+    fields = {f"field_{number}": name for number, name in enumerate(names)}
+    return msgspec.defstruct("Sample", list(fields), rename=fields, gc=False)
 
 
 async def live_features(
