@@ -1,5 +1,6 @@
 """Casts of Arrow columns whose errors name the row at fault."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from streamguard.errors import RowError
 
 
-def first_text(column: pa.Array) -> str:
+def first_text(column: pa.Array | pa.ChunkedArray) -> str:
     """The first value as text, or nothing if it cannot be written as text."""
     with suppress(pa.ArrowException, IndexError, UnicodeError):
         known = column.drop_null() if column.null_count else column
@@ -44,3 +45,8 @@ def first_failing_row(column: pa.Array, attempt: Callable[[pa.Array], object]) -
         except pa.ArrowException:
             stop = middle
     return start
+
+
+def without_row(error: Exception) -> str:
+    """The JSON parser's message. Its row number counts from a block's start, and would mislead."""
+    return re.sub(r"[.]? in row \d+", "", str(error))

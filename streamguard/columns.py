@@ -156,4 +156,4 @@ def as_arrow(table: Any) -> pa.Table:
 def rows_by_code(codes: Array) -> list[Array]:
     """The rows that have each code, in order."""
     order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []

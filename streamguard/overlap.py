@@ -94,12 +94,12 @@ class History:
         return merged.drop_columns([IS_MARGIN, "from_file"]).filter(to_arrow(is_own & ~dropped))
 
     def _repeated_trades(self, symbol: str, ticks: pa.Table, new: Array, old: Array) -> Array:
-        given, stored = Prints.of(ticks, new), Prints.of(ticks, old)
         if self._overlap == "add":
             return np.zeros(len(new), bool)
+        given, stored = Prints.of(ticks, new), Prints.of(ticks, old)
         found, is_live = likeness(given, stored), values(ticks, "arrival_time")[old].any()
         if self._overlap == "skip" or (found is Likeness.RESTAMPED and is_live):
-            return skipped(given, stored)
+            return skipped(given, stored, found)
         if found is Likeness.APART and not is_live:  # A file that borders on it is on its clock.
             return given.paired_in(stored)
         if (told := repeats(given, stored, found)) is not None:

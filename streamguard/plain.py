@@ -187,7 +187,7 @@ class TickReader:
             )
         if "price" in ticks:
             ticks["kind"] = to_arrow(_kinds(ticks))
-        if self.bar_stamp is None and stops_at_minutes(whole(table.column(found["time"]))):
+        if self.bar_stamp is None and stops_at_minutes(table.column(found["time"])):
             refuse_lost_seconds(ticks)
         book_messages.mark_messages(ticks)
         if "source_seq" in ticks and "source" not in ticks and present(ticks["source_seq"]).any():

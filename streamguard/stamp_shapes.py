@@ -35,7 +35,7 @@ def refuse_shortened(times: pa.Array) -> None:
                 raise RowError(0, f"a spreadsheet has saved {first!r}, {problem}, and save again")
 
 
-def stops_at_minutes(times: pa.Array) -> bool:
+def stops_at_minutes(times: pa.ChunkedArray) -> bool:
     """Whether times are written with no seconds."""
     is_text = pa.types.is_string(times.type)
     return is_text and re.search(r"(^|[ T])\d\d?:\d\d(?![:\d])", first_text(times)) is not None

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import time
 from contextlib import ExitStack
 
 import duckdb
@@ -12,20 +11,15 @@ from servers import Mosquitto, Running
 
 import streamguard as sg
 from benchmarks.ingest import COPY, write_ticks
-from benchmarks.measure import COMMAND, process, report
+from benchmarks.measure import COMMAND, process, report, seconds
 
 
 def wall(work, repeats=2):
-    best = float("inf")
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        best = min(best, time.perf_counter() - start)
-    return best
+    return seconds(work, repeats)
 
 
-def compare(name, seconds, floor, of):
-    report(f"  {name}", seconds / floor, "x floor", detail=f"{seconds:.3f} s; {of} {floor:.3f} s")
+def compare(name, ours, floor, of):
+    report(f"  {name}", ours / floor, "x floor", detail=f"{ours:.3f} s; {of} {floor:.3f} s")
 
 
 def published(folder, file):

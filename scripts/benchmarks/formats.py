@@ -9,7 +9,6 @@ import hashlib
 import lzma
 import os
 import shutil
-import time
 import zipfile
 from datetime import date
 from types import SimpleNamespace
@@ -25,7 +24,7 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 import streamguard as sg
-from benchmarks.measure import cpu_seconds, report
+from benchmarks.measure import cpu_seconds, report, seconds
 from streamguard.store.head import read_head
 from streamguard.store.segments import read_table, write_segment
 from streamguard.surveying import survey
@@ -245,12 +244,6 @@ CASES = {
     "truefx": csv_case("EURUSD-2024-05.zip", "'EUR/USD', strftime(stamp, '%Y%m%d %H:%M:%S.%g'), bid, ask"),
 }  # fmt: skip
 NO_TARGET = ("jsonl", "parquet", "arrow")
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def library_seconds(parse, paths, store):

@@ -12,15 +12,20 @@ COMMAND = [str(Path(sys.executable).with_name("streamguard"))]
 missed = []
 
 
-def cpu_seconds(work, repeats=3):
-    """The best of some runs, after one to warm up."""
-    work()
+def seconds(work, repeats=1, clock=time.perf_counter):
+    """The best of some runs."""
     best = float("inf")
     for _ in range(repeats):
-        start = time.process_time()
+        start = clock()
         work()
-        best = min(best, time.process_time() - start)
+        best = min(best, clock() - start)
     return best
+
+
+def cpu_seconds(work, repeats=3):
+    """After one run to warm up."""
+    work()
+    return seconds(work, repeats, time.process_time)
 
 
 def process(*command):

@@ -64,7 +64,8 @@ def _log_news(service: Service, ended: threading.Event) -> None:
         if ended.wait(0.01):
             return
     seen, summarised_at, last = service.opened_at, time.monotonic(), False
-    warned_at, warned_of = -math.inf, seen.ledger().ignored
+    all_ignored = seen.ledger().ignored
+    warned_at, warned_of = -math.inf, all_ignored
     while not last:
         last = ended.wait(_POLL_SECONDS)
         head = service.guard.writer.head
@@ -80,9 +81,9 @@ def _log_news(service: Service, ended: threading.Event) -> None:
                 log.warning("set aside %d bad message(s); see the view rejected_messages", rejected)
             if now["failure"] and now["failure"] != before["failure"]:
                 log.error("%s. Ticks are still stored", now["failure"])
-            seen = head
+            seen, all_ignored = head, head.ledger().ignored
         if last or time.monotonic() - warned_at > _SUMMARY_SECONDS:
-            ignored = head.ledger().ignored - warned_of
+            ignored = all_ignored - warned_of
             if ignored.keys() - {"closed"}:
                 warned_at, warned_of = time.monotonic(), warned_of + ignored
                 log.warning(

@@ -25,7 +25,7 @@ def feature_messages(samples: pa.Table, prefix: str) -> dict[str, bytes]:
     times = samples["t0"].cast(pa.timestamp("ns")).cast(pa.string())
     times = np.array([f"{text[:10]}T{text[11:]}Z" for text in times.to_pylist()], object)
     sample, payloads = _sample_type(tuple(samples.column_names)), {}
-    for rows in rows_by_code(positions) if len(samples) else []:
+    for rows in rows_by_code(positions):
         symbol, columns = symbols[positions[rows[0]]], (c[rows].tolist() for c in (times, *numbers))
         payloads[topic(prefix, symbol)] = msgspec.json.encode(
             list(map(sample, repeat(symbol), *columns))

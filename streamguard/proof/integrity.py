@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from streamguard.errors import DamagedStore, InputError
 from streamguard.spec import SAMPLE_COLUMNS, Weights, convert
-from streamguard.store.certificate import METADATA_KEY, Certificate, hash_batches
+from streamguard.store.certificate import Certificate, claims_and_hash
 from streamguard.store.head import Commit, Segment, sha256
 from streamguard.store.segments import checked_contents, read_table
 from streamguard.store.selection import training_claims
@@ -70,11 +70,9 @@ def read_export(path: Path) -> Export:
     try:
         with path.open("rb") as raw:
             file = pq.ParquetFile(raw)
-            text = (file.metadata.metadata or {}).get(METADATA_KEY)
-            if text is None:
+            if (found := claims_and_hash(file)) is None:
                 raise DamagedStore(f"{path} has no certificate. `streamguard export` writes one")
-            digest = hash_batches(file.iter_batches())
-        claims = msgspec.json.decode(text, type=Certificate)
+        claims, digest = found
         parse_time(claims.cutoff)
         convert(claims.weights, Weights)
     except (pa.ArrowException, OSError, ValueError) as error:

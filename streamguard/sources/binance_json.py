@@ -4,7 +4,6 @@ pyarrow needs one type for each field, and Binance's `a` and `b` are a price, a 
 an id, by stream. So the lines are first sorted into groups by how they look.
 """
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from streamguard.casting import first_failing_row
+from streamguard.casting import first_failing_row, without_row
 from streamguard.columns import Array, to_arrow, to_numpy, whole
 from streamguard.errors import RowError
 from streamguard.limits import MAX_LINE_BYTES
@@ -55,10 +54,8 @@ def decode(block: memoryview) -> tuple[Array, list[Messages]]:
     data = np.frombuffer(block, np.uint8)
     ends = _find(data, b"\n")
     ends = np.append((ends if len(ends) else _find(data, b"\r")) + 1, len(data))
-    braces = _find(data, b"{")
-    brackets = np.append(_find(data, b"["), len(data))
+    braces, brackets = (np.append(_find(data, opening), len(data)) for opening in (b"{", b"["))
     line_starts = np.append(0, ends[:-1])
-    braces = np.append(braces, len(data))
     starts = np.minimum(*(at[np.searchsorted(at, line_starts)] for at in (braces, brackets)))
     starts, ends = starts[starts < ends], ends[starts < ends]
     # The block without a copy, cut into a stamp, a message, a stamp, and so on.
@@ -145,7 +142,7 @@ def _parse(
     try:
         table = read(texts)
     except pa.ArrowException as error:
-        cause = re.sub(r"[.]? in row \d+", "", str(error))[:200]
+        cause = without_row(error)[:200]
         raise RowError(
             int(rows[first_failing_row(texts, read)]), f"{_NOT_A_MESSAGE}: {cause}"
         ) from None

@@ -72,12 +72,12 @@ def _without_echoes(ticks: pa.Table) -> pa.Table:
     rows = rows[np.isin(positions[rows], in_several)]
     kept = values(ticks, IS_MARGIN) == 0
     compared = ticks.select([name for name in ticks.column_names if name in _COMPARED])
-    for at in rows_by_code(positions[rows]) if len(rows) else []:
+    for at in rows_by_code(positions[rows]):
         own = compared.take(to_arrow(rows[at]))
         echoes = _yielding(own)
         # A source's numbers reveal its repeats later on.
         rest = np.flatnonzero(~echoes & (values(own, "source_seq", -1) < 0))
-        groups = [rest[n] for n in rows_by_code(values(own, "file_number")[rest]) if len(n)]
+        groups = [rest[n] for n in rows_by_code(values(own, "file_number")[rest])]
         if values(own, "skips").any():
             _skip_copies(own, groups, echoes)
         else:
@@ -106,8 +106,8 @@ def _skip_copies(trades: pa.Table, groups: list[Array], echoes: Array) -> None:
     """Mark in `echoes` what each file repeats of those before it."""
     for number, rows in enumerate(groups[1:], 1):
         earlier = np.sort(np.concatenate(groups[:number]))
-        old = Prints.of(trades, earlier[~echoes[earlier]])
-        echoes[rows] = skipped(Prints.of(trades, rows), old)
+        new, old = Prints.of(trades, rows), Prints.of(trades, earlier[~echoes[earlier]])
+        echoes[rows] = skipped(new, old, likeness(new, old))
 
 
 def _refuse_copies(trades: pa.Table, groups: list[Array]) -> None:

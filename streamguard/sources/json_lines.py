@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
+from streamguard.casting import without_row
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
 from streamguard.plain import TickReader
@@ -68,4 +69,4 @@ def _unreadable(lines: list[tuple[int, bytes]], texts: list[str], error: Excepti
 
     require_short(lines)
     number = lines[bisect_left(range(len(lines) - 1), True, key=fails)][0]
-    return InputError(f"line {number}: {re.sub(r'[.]? in row [0-9]+', '', str(error))}")
+    return InputError(f"line {number}: {without_row(error)}")

@@ -105,9 +105,8 @@ def repeats(new: Prints, old: Prints, found: Likeness) -> Array | None:
     return paired if found is Likeness.RESTAMPED and max(shares) >= _NEARLY_ALL else None
 
 
-def skipped(new: Prints, old: Prints) -> Array:
+def skipped(new: Prints, old: Prints, found: Likeness) -> Array:
     """For new trades that are known to repeat old ones, if only in another shape."""
-    found = likeness(new, old)
     told = repeats(new, old, Likeness.RESTAMPED if found is Likeness.DIFFERENT else found)
     return new.among(old, _UNBROKEN) if told is None else told
 

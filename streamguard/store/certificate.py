@@ -8,6 +8,7 @@ import duckdb
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamguard import __version__
 from streamguard.columns import present, to_numpy, whole
@@ -118,6 +119,14 @@ def hash_batches(batches: Iterable[pa.Table | pa.RecordBatch]) -> str:
 
 def hash_rows(table: pa.Table) -> str:
     return hash_batches(table.to_batches())
+
+
+def claims_and_hash(file: pq.ParquetFile) -> tuple[Certificate, str] | None:
+    """An export's certificate, and the hash that its rows have now. None if it carries none."""
+    text = (file.metadata.metadata or {}).get(METADATA_KEY)
+    if text is None:
+        return None
+    return msgspec.json.decode(text, type=Certificate), hash_batches(file.iter_batches())
 
 
 def sealed(claims: Certificate, content_sha256: str) -> dict[str, Any]:

@@ -121,10 +121,9 @@ def in_utc(table: pa.Table) -> pa.Table:
 def _is_export(path: Path) -> bool:
     """One that has been edited is the user's own work, though it may still carry a certificate."""
     with suppress(pa.ArrowException, OSError, ValueError), path.open("rb") as raw:
-        file = pq.ParquetFile(raw)
-        text = (file.metadata.metadata or {}).get(certificate.METADATA_KEY, b"")
-        claimed = msgspec.json.decode(text, type=Certificate).content_sha256
-        return claimed == certificate.hash_batches(file.iter_batches())
+        if found := certificate.claims_and_hash(pq.ParquetFile(raw)):
+            claims, digest = found
+            return claims.content_sha256 == digest
     return False
 
 
