@@ -1,18 +1,19 @@
 """Checks on ticks' times that come before the engine."""
 
 import time
+from collections.abc import Container
 
 import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
 from streamguard.columns import Array, from_text, to_arrow, with_columns
-from streamguard.engine.layout import NEVER
-from streamguard.errors import RowError
+from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.errors import InputError, RowError
 from streamguard.ledger import Ledger
 from streamguard.spec import Spec
 from streamguard.ticks import values
-from streamguard.times import UNITS, format_time
+from streamguard.times import UNITS, format_time, optional_time
 
 _STRAY_BY = UNITS["d"] - UNITS["h"]
 _IN_ORDER_SHARE = 0.99
@@ -57,6 +58,30 @@ def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
             f"its time {format_time(times[row])} is older than what the store has for "
             f"{symbols[positions[row]]!r}, which reaches {format_time(floor[row])}. {advice}",
         )
+
+
+def starts_behind_folds(ledger: Ledger, ticks: pa.Table) -> dict[str, int]:
+    """The first time of each symbol that has ticks before the last cleared cutoff."""
+    times = values(ticks, "recv_time")
+    if ledger.last_cutoff is None or times.min() >= ledger.last_cutoff:
+        return {}
+    behind = (times < ledger.last_cutoff) & (values(ticks, "kind") != codes.VALUE)
+    positions, symbols = from_text(ticks["symbol"])
+    starts = np.full(len(symbols), FOREVER)
+    np.minimum.at(starts, positions[behind], times[behind])
+    return {symbols[at]: int(starts[at]) for at in np.flatnonzero(starts < FOREVER).tolist()}
+
+
+def refuse_behind_folds(
+    ledger: Ledger, ticks: pa.Table, advice: str, allowed: Container[str] = ()
+) -> None:
+    """A fold names the known symbols that it goes without, but cannot name a new one."""
+    for symbol, start in starts_behind_folds(ledger, ticks).items():
+        if ledger.clock_of(symbol) is None and symbol not in allowed:
+            raise InputError(
+                f"{symbol!r} is new and starts at {format_time(start)}, but folds have cleared up "
+                f"to {optional_time(ledger.last_cutoff)} and would leave it out. {advice}"
+            )
 
 
 def _refuse_disorder(ticks: pa.Table) -> None:

@@ -8,15 +8,12 @@ from time import monotonic, time_ns
 from types import TracebackType
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
-from streamguard.admission import mark_future
+from streamguard.admission import mark_future, refuse_behind_folds, starts_behind_folds
 from streamguard.columns import as_arrow, concat, from_text
 from streamguard.custom import require_code
 from streamguard.engine.grouping import Span, by_symbol
-from streamguard.engine.layout import FOREVER
 from streamguard.engine.serving import Server
 from streamguard.errors import FeatureError, InputError
 from streamguard.external import refuse_late
@@ -30,9 +27,12 @@ from streamguard.sequencing import sequence
 from streamguard.spec import Spec
 from streamguard.store.writer import Writer
 from streamguard.tick_fields import is_name
-from streamguard.ticks import BATCH_ROWS, in_time_order, losses, symbols_in, values
+from streamguard.ticks import BATCH_ROWS, in_time_order, losses, symbols_in
 from streamguard.times import format_time, parse_time
 
+_REFOLD_ADVICE = (
+    "Use --refold (refold=True in Python) to clear those cutoffs again under new numbers"
+)
 _WAITING_TABLES = 512
 # A restart replays the ticks since the last checkpoint, so these bound its time.
 _CHECKPOINT_SECONDS, _CHECKPOINT_TICKS = 20.0, 2_000_000
@@ -195,31 +195,19 @@ class Guard:
 
     def check_folds(self, ticks: pa.Table, refold: bool) -> None:
         """Refuse a new symbol's history behind cleared folds, or arrange to clear them again."""
-        last_cutoff, times = self.ledger.last_cutoff, values(ticks, "recv_time")
         if "value" in ticks.column_names:
             self.drain()
             refuse_late(ticks, self.ledger)
-            times = np.where(values(ticks, "kind") == codes.VALUE, FOREVER, times)
-        if last_cutoff is None or times.min() >= last_cutoff:
+        if not refold:
+            refuse_behind_folds(self.ledger, ticks, _REFOLD_ADVICE, allowed=self._refolded)
             return
-        positions, symbols = from_text(ticks["symbol"])
-        for position in np.unique(positions[times < last_cutoff]).tolist():
-            symbol = symbols[position]
-            clock = self.ledger.symbols.get(symbol, SymbolLedger()).clock
-            start = int(times[positions == position].min())
-            if refold:
-                start = start if clock is None else max(start, clock)
-                if start < last_cutoff:
-                    earlier = self._refold_after
-                    self._refold_after = start if earlier is None else min(start, earlier)
-                self._refolded.add(symbol)
-            elif clock is None and symbol not in self._refolded:
-                raise InputError(
-                    f"{symbol!r} is new and starts at {format_time(start)}, but folds have "
-                    f"cleared up to {format_time(last_cutoff)} and would leave it out. Use "
-                    "--refold (refold=True in Python) to clear those cutoffs again under new "
-                    "numbers"
-                )
+        for symbol, start in starts_behind_folds(self.ledger, ticks).items():
+            clock = self.ledger.clock_of(symbol)
+            start = start if clock is None else max(start, clock)
+            if start < (self.ledger.last_cutoff or 0):
+                earlier = self._refold_after
+                self._refold_after = start if earlier is None else min(start, earlier)
+            self._refolded.add(symbol)
 
     def append(self, ticks: pa.Table) -> None:
         """Take admitted ticks in their order. Small tables wait, to share one run of the engine."""

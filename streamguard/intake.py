@@ -12,11 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard import codes
-from streamguard.admission import mark_future, refuse_behind
+from streamguard.admission import (
+    mark_future,
+    refuse_behind,
+    refuse_behind_folds,
+    starts_behind_folds,
+)
 from streamguard.columns import TIME, Array, from_text, make_table, to_arrow, to_text, with_columns
 from streamguard.errors import DamagedStore, InputError, RowError
 from streamguard.headers import is_stamped
-from streamguard.ledger import SourceLedger
+from streamguard.ledger import SourceLedger, SymbolLedger
 from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamguard.plain import TickReader
 from streamguard.sequencing import sequence
@@ -33,6 +38,9 @@ _REMEMBERED_RUNS = 16
 _BEHIND_ADVICE = (
     "Publish only newer ticks, with a symbol's quotes and trades in one command. "
     "`streamguard rebuild` takes in older ones"
+)
+_FOLDS_ADVICE = (
+    "Publish all symbols in one command, or stop the guard and run `streamguard ingest --refold`"
 )
 
 
@@ -53,6 +61,7 @@ class Intake:
         self._only_run: str | None = None  # of files, if all the ticks that wait are its own
         self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
         self.confirmations: dict[str, Answer] = {}  # by run, until the service sends them
+        self.awaiting_commit: dict[str, int] = {}  # by run: its last number
         self.clock_offsets: dict[str, int] = {}  # by source: its clock less ours, at arrival
 
     def accept(self, group: int, messages: list[Message]) -> None:
@@ -143,7 +152,15 @@ class Intake:
                 del source.runs[next(iter(source.runs))]
         if header.heartbeat is not None and header.first <= last + 1:
             self._beat(message, header.heartbeat, header.symbols)
+        if header.commit:
+            self.awaiting_commit[header.run] = last
         self._answer(header.run, Answer(last))
+
+    def note_commit(self) -> None:
+        """Answer those who asked for the commit that has just been made."""
+        awaiting, self.awaiting_commit = self.awaiting_commit, {}
+        for run, last in awaiting.items():
+            self._answer(run, Answer(last, committed_ticks=self._guard.ledger.ticks))
 
     def _answer(self, run: str, answer: Answer) -> None:
         """The latest answer stands for those before it, but must not hide a refusal."""
@@ -157,10 +174,12 @@ class Intake:
             self._convert_waiting()
             self._guard.drain()
             self._only_run = run
+        # With their starts, files are refused whole, and not when their turn comes.
+        starts = [_first_ticks(header)] if header.starts else []
         try:
-            if header.starts:  # So that files are refused whole, and not when their turn comes.
-                refuse_behind(self._guard.ledger, _first_ticks(header), _BEHIND_ADVICE)
-            refuse_behind(self._guard.ledger, self._reader.read(ticks), _BEHIND_ADVICE)
+            for given in [*starts, self._reader.read(ticks)]:
+                refuse_behind(self._guard.ledger, given, _BEHIND_ADVICE)
+                refuse_behind_folds(self._guard.ledger, given, _FOLDS_ADVICE)
         except InputError as error:
             problem = error.problem if isinstance(error, RowError) else str(error)
             self._answer(run, Answer(last, refusal=problem))
@@ -227,7 +246,16 @@ class Intake:
             with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)), self._guard.spec
         )
 
+    def _note_missed_folds(self, ticks: pa.Table) -> None:
+        """A live feed cannot be refused without losing it, so `status` tells of this instead."""
+        ledger = self._guard.ledger
+        for symbol in starts_behind_folds(ledger, ticks):
+            own = ledger.symbols.setdefault(symbol, SymbolLedger())
+            if own.ticks == 0 and own.heartbeat is None:  # Else those folds name it as behind.
+                own.missed_folds = ledger.folds
+
     def _admit(self, parcels: list[_Parcel], ticks: pa.Table) -> None:
+        self._note_missed_folds(ticks)
         unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")
         if unstamped.any():
             delayed = _each_tick(parcels, [p.message.state == wire.DELAYED for p in parcels])

@@ -25,6 +25,7 @@ class SymbolLedger(Struct, omit_defaults=True):
     skipped_samples: int = 0
     uniqueness: float = 0.0
     gaps: dict[str, int] = {}
+    missed_folds: int = 0  # They cleared before its first live ticks came, which are older.
 
     @property
     def is_series(self) -> bool:
@@ -97,6 +98,9 @@ class Ledger(Struct):
     @property
     def ignored(self) -> Counter[str]:
         return sum((Counter(symbol.ignored) for symbol in self.symbols.values()), Counter())
+
+    def clock_of(self, symbol: str) -> int | None:
+        return self.symbols[symbol].clock if symbol in self.symbols else None
 
     def merge(self, part: "Ledger") -> None:
         """Take in what was recorded elsewhere for some of the symbols."""

@@ -427,3 +427,14 @@ def test_features_with_nothing_to_read_are_named(path):
         "The store has no trades, so there is nothing in flow.",
         "The store has no order books, so there is nothing in deep.",
     ]
+
+
+def test_an_unnamed_pandas_index_is_the_time_only_if_it_holds_times(path, tmp_path):
+    frame, spec = table(steady(0, 30)).to_pandas(), sg.Spec.from_dict(SPEC)
+    frame["time"] = frame["time"].astype("datetime64[ns, UTC]")
+    frame.set_index("time").rename_axis(None).to_csv(tmp_path / "times.csv")
+    sg.ingest(path, tmp_path / "times.csv", spec)
+    assert samples(path) == samples(make_store(tmp_path / "pushed", steady(0, 30))) != []
+    frame.drop(columns="time").to_csv(tmp_path / "counts.csv")
+    with pytest.raises(sg.InputError, match="'time' is missing"):
+        sg.ingest(tmp_path / "other", tmp_path / "counts.csv")

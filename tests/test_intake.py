@@ -191,3 +191,8 @@ def test_damage_within_the_journal_is_reported(path, position):
     with pytest.raises(sg.DamagedStore, match="damaged at byte 0"):
         sg.Guard(path)
     assert file.read_bytes() == damaged
+
+
+def test_a_time_in_float_seconds_is_told_what_to_be():
+    with pytest.raises(sg.InputError, match="ISO text or integer nanoseconds"):
+        wire.decode(as_json({"time": 1714570200.25, "symbol": "X", "bid": 1, "ask": 2}))

@@ -83,7 +83,7 @@ def test_publishing_a_file_twice_changes_nothing(path, tmp_path, broker, run, sp
     pq.write_table(table(ticks), tmp_path / "ticks.parquet")
     for speed in ("max", 200):
         done = cli("publish", tmp_path / "ticks.parquet", "--broker", broker.url, "--speed", speed)
-        assert "confirmed them all" in done.stdout
+        assert f"its store has {len(ticks):,} in all" in done.stdout
     guard.stop()
     assert sg.open(path).status()["ticks"] == len(ticks)
     assert samples(path) == samples(make_store(tmp_path / "pushed", ticks))
@@ -106,6 +106,48 @@ def test_publishing_behind_the_store_is_refused_and_changes_nothing(
     guard.stop()
     assert sg.open(path).status()["ticks"] == len(first)
     assert samples(path) == samples(make_store(tmp_path / "pushed", first))
+
+
+def test_what_was_published_can_be_read_at_once(path, tmp_path, broker, run, spec):
+    ticks, guard = random_ticks(1, 20_000), run(*spec, "--commit-every", "1h")
+    pq.write_table(table(ticks), tmp_path / "ticks.parquet")
+    cli("publish", tmp_path / "ticks.parquet", "--broker", broker.url)
+    assert samples(path) == samples(make_store(tmp_path / "pushed", ticks))
+    guard.stop()
+
+
+def test_publishing_a_new_symbol_behind_cleared_folds_is_refused(path, tmp_path, broker, run, spec):
+    guard = run(*spec)
+    for name, start in (("X", 0), ("old", 0), ("new", 95)):
+        pq.write_table(table(steady(start, start + 100, name)), tmp_path / name)
+    cli("publish", tmp_path / "X", "--broker", broker.url)
+    done = cli("publish", tmp_path / "old", "--broker", broker.url, status=2)
+    assert "took 0 ticks" in done.stderr and "would leave it out" in done.stderr
+    cli("publish", tmp_path / "new", "--broker", broker.url)
+    guard.stop()
+    assert list(sg.open(path).status()["symbols"]) == ["X", "new"]
+
+
+def test_status_names_a_live_symbol_that_cleared_folds_lack(path, tmp_path, broker, run, spec):
+    guard = run(*spec)
+    send(broker, steady(0, 100))
+    guard.until_ticks(200)
+    send(broker, steady(0, 100, "late") + steady(95, 100, "timely"))
+    guard.until_ticks(410).stop()
+    *other_notes, note = sg.open(path).status()["notes"]
+    assert note.startswith("Folds up to 3 cleared before the first ticks of late came")
+    sg.rebuild(path, tmp_path / "new")
+    assert sg.open(tmp_path / "new").status()["notes"] == other_notes
+    assert query(tmp_path / "new", "FROM fold_train(1) WHERE symbol = 'late'")
+
+
+def test_publishing_fails_unless_a_guard_gets_the_ticks_now_or_later(path, tmp_path, broker, run):
+    pq.write_table(table(steady(0, 10)), tmp_path / "ticks.parquet")
+    publish = ["publish", tmp_path / "ticks.parquet", "--broker", broker.url, "--wait", "300ms"]
+    assert "no guard took 20 ticks" in cli(*publish, status=2).stderr
+    run().stop()
+    assert "has a subscriber to queue them for" in cli(*publish).stdout
+    run().until_ticks(20).stop()
 
 
 def test_the_log_counts_every_ignored_tick(path, broker, run):

@@ -165,6 +165,16 @@ def test_purged_split_equals_brute_force(client, start, end, embargo):
         assert row["role"] == ("test" if t0 in tests else role)
 
 
+def test_purged_split_never_trains_on_all_for_want_of_a_bound(client):
+    start = "'2024-05-01 13:01'"
+    assert client(f"FROM purged_split({start}, NULL)") == client(
+        f"FROM purged_split({start}, '2100-01-01')"
+    )
+    for bounds in (f"{start}, '2024-05-01 13:00'", f"NULL, {start}"):
+        with pytest.raises(duckdb.Error, match="later than test_end"):
+            client(f"FROM purged_split({bounds})")
+
+
 def test_attached_macros_ignore_the_callers_tables(store):
     with duckdb.connect() as connection:
         connection.execute("CREATE TABLE samples AS SELECT 1; CREATE TABLE folds AS SELECT 1")
@@ -274,7 +284,7 @@ def test_export_neither_certifies_damage_nor_overwrites_other_files(path, tmp_pa
 def test_a_stray_time_is_pointed_out_and_can_be_left_out(path, tmp_path):
     trade = {"time": START, "symbol": "X", "price": 100.0, "size": 1.0}
     notes = make_store(path, [*steady(0, 50), trade, quote(10**7, 100, "Y")]).status()["notes"]
-    assert "1 trades came over max_lateness" in notes[0] and "rebuild --end" in notes[1]
+    assert "1 trades came over max_lateness" in notes[0] and "--start or --end" in notes[1]
     sg.rebuild(path, tmp_path / "new", end="2024-05-02")
     assert sg.open(tmp_path / "new").status()["watermark"] == "2024-05-01T13:00:49.5Z"
 

@@ -4,7 +4,12 @@ CREATE MACRO purged_split(test_start, test_end, embargo := NULL) AS TABLE
 WITH marked AS (
     SELECT
         s.* EXCLUDE (snapshot),
-        s.t0 >= {{utc: test_start}} AND s.t0 < {{utc: test_end}} AS _is_test
+        CASE
+            -- The latest fold has no end yet.
+            WHEN coalesce({{utc: test_start}} <= {{utc: test_end}}, test_start IS NOT NULL)
+                THEN s.t0 >= {{utc: test_start}} AND coalesce(s.t0 < {{utc: test_end}}, true)
+            ELSE error('test_start is null, or later than test_end')
+        END AS _is_test
     FROM $stored_samples AS s
     WHERE s.outcome <> 'censored'
 ), tested AS (

@@ -119,12 +119,13 @@ def publish(
     found = find_files(files, reader)
     with progress_bar("publishing") as progress:
         result = publish(found, address, pace, patience, topic_prefix, progress)
-    outcome = "The guard has confirmed them all."
-    if result.unconfirmed:
+    if result.in_store is None:
         outcome = (
-            f"No guard confirmed {result.unconfirmed:,} of them, and the broker keeps those only "
-            "for a guard that has connected before. Publishing the same files again is safe."
+            f"No guard confirmed {result.unconfirmed:,} of them, but the broker has a subscriber "
+            "to queue them for. Publishing the same files again is safe."
         )
+    else:
+        outcome = f"The guard has committed them, and its store has {result.in_store:,} in all."
     print(f"Published {counted(result.ticks, 'tick')} to {address}. {outcome}")
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from streamguard.ingesting import Ingested
     from streamguard.plain import TickReader
     from streamguard.sources.survey import Survey
+    from streamguard.spec import Spec
 
 _SYMBOLS_SHOWN = 8
 
@@ -54,7 +55,7 @@ def ingest(
             reader=reader,
             progress=progress,
         )
-    _report(store, result)
+    _report(store, result, chosen, reader)
 
 
 @options.reads_files
@@ -86,7 +87,7 @@ def rebuild(
             reader=reader,
             progress=progress,
         )
-    _report(new_store, result)
+    _report(new_store, result, chosen, reader)
 
 
 def _print_found(surveys: "list[Survey]") -> None:
@@ -115,7 +116,7 @@ def _print_found(surveys: "list[Survey]") -> None:
         print("".join(f"{name:<8} {text}\n" for name, text in facts.items()))
 
 
-def _report(store: Path, result: "Ingested") -> None:
+def _report(store: Path, result: "Ingested", spec: "Spec | None", reader: "TickReader") -> None:
     from streamguard.store.head import read_head
     from streamguard.store.status import notes
     from streamguard.text import counted
@@ -139,6 +140,11 @@ def _report(store: Path, result: "Ingested") -> None:
             f"{', '.join(result.behind_folds)}. "
             "Ingest all symbols in one command, or with --refold, to have them in every fold."
         )
+    symbols = [symbol for found in result.found for symbol in found.symbols]
+    if reader.symbol and symbols and not any(s.endswith(reader.symbol.strip()) for s in symbols):
+        print("note: --symbol was not used, since the files have a column of symbols.")
+    if spec is not None and not spec.features:
+        print("note: the spec names no [features], so its samples have labels and no features.")
     head = read_head(store)
     for text in notes(head.spec, head.ledger()):
         print(f"note: {text}")

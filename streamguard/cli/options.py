@@ -19,8 +19,8 @@ _PANEL = "What the files do not say"
 _FILES = "Tick files, folders or globs."
 
 StorePath = Annotated[Path, Argument(metavar="STORE", help="The store's folder.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)]
-MoreFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help=_FILES)]
+Files = Annotated[list[Path], Argument(metavar="FILE", help=_FILES)]
+MoreFiles = Annotated[list[Path] | None, Argument(metavar="FILE", help=_FILES)]
 SpecPath = Annotated[Path | None, Option("--spec", help="A TOML spec, for a new store.")]
 Scheduler = Annotated[
     str | None,

@@ -50,7 +50,7 @@ def chosen_features(wanted: Sequence[str] | None, available: list[str]) -> list[
         if name not in available:
             raise InputError(f"{name!r} is not a feature. {suggestion(str(name), available)}")
     if len(names) == 0:
-        raise InputError("there are no features to learn from")
+        raise InputError("there are no features to learn from. A spec names them under [features]")
     return list(dict.fromkeys(names))
 
 

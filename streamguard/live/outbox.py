@@ -5,18 +5,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import msgspec
 import paho.mqtt.client as mqtt
 import pyarrow as pa
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.reasoncodes import ReasonCode
 
 from streamguard.live.broker import CONFIRMATIONS, Broker, topic
 from streamguard.sources.messages import Answer, Header, encode
 
 log = logging.getLogger("streamguard")
 _IN_FLIGHT = 64  # messages that the broker has not acknowledged
+_ASKING_SECONDS = 3.0
 _NOTHING = pa.table({})
 
 
@@ -25,6 +28,14 @@ class _Batch(NamedTuple):
     numbers: int
     ticks: pa.Table
     gap: list[str]
+
+
+def _client_for(broker: Broker, protocol: MQTTProtocolVersion) -> mqtt.Client:
+    client = mqtt.Client(CallbackAPIVersion.VERSION2, protocol=protocol)
+    client.username_pw_set(broker.username, broker.password)
+    if broker.tls is not None:
+        client.tls_set_context(broker.tls)
+    return client
 
 
 class Outbox:
@@ -45,11 +56,10 @@ class Outbox:
         # Of files: each symbol, kind and first time. Only these may the guard refuse.
         self.file_starts: list[tuple[str, int, int]] = []
         self.refusal: str | None = None
+        self.wants_commit = False
+        self.committed_ticks: int | None = None  # in the guard's store, after that commit
         self.progressed_at = time.monotonic()
-        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
-        client.username_pw_set(broker.username, broker.password)
-        if broker.tls is not None:
-            client.tls_set_context(broker.tls)
+        self._client = client = _client_for(broker, mqtt.MQTTv311)
         client.max_inflight_messages_set(_IN_FLIGHT)
         client.reconnect_delay_set(1, 8)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
@@ -94,6 +104,7 @@ class Outbox:
                     return
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
+                self._in_flight += 1
                 header = self._header(
                     batch.first,
                     batch.numbers,
@@ -108,8 +119,9 @@ class Outbox:
         with self.changed:
             if not self.connected or self._unsent or self._in_flight >= _IN_FLIGHT:
                 return
+            self._in_flight += 1
             beat = {"heartbeat": heartbeat, "symbols": symbols} if heartbeat else {}
-            header = self._header(self._next, 0, **beat)
+            header = self._header(self._next, 0, commit=self.wants_commit, **beat)
         self._publish(_NOTHING, header)
 
     def wait_until(self, condition: Callable[[], bool], patience: float) -> bool:
@@ -122,13 +134,29 @@ class Outbox:
                 self.changed.wait(remaining)
         return True
 
+    def is_subscribed_to(self) -> bool:
+        """Whether the broker says that it keeps the topic for someone. Only MQTT 5 can say so."""
+        client, reasons = _client_for(self._broker, mqtt.MQTTv5), SimpleQueue[ReasonCode]()
+        with self.changed:
+            probe = encode(_NOTHING, self._header(self._next, 0))
+        client.on_publish = lambda _, __, ___, reason, ____: reasons.put(reason)
+        client.connect_async(self._broker.host, self._broker.port)
+        client.publish(self._topic, probe, qos=1)
+        client.loop_start()
+        try:
+            return bool(reasons.get(timeout=_ASKING_SECONDS) == "Success")
+        except Empty:
+            return False
+        finally:
+            client.disconnect()
+            client.loop_stop()
+
     def close(self) -> None:
         self._client.on_disconnect = None
         self._client.disconnect()
         self._client.loop_stop()
 
     def _header(self, first: int, count: int, **rest: Any) -> Header:
-        self._in_flight += 1
         oldest = (self._sent or self._unsent)[0].first if self.held else self._next
         return Header(
             self._source, self._run, first, count, oldest, self._attempt, time.time_ns(), **rest
@@ -179,6 +207,8 @@ class Outbox:
             for queue in (self._sent, self._unsent):
                 while queue and queue[0].first + queue[0].numbers <= self.confirmed + 1:
                     self.held -= queue.popleft().numbers
+            if answer.committed_ticks is not None and answer.seq >= self._next - 1:
+                self.committed_ticks = answer.committed_ticks
             if answer.refusal is not None:
                 self.refusal, self.held = self.refusal or answer.refusal, 0
                 self._sent.clear()

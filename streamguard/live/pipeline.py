@@ -155,13 +155,14 @@ class Pipeline:
                 self._bytes_out = max(self._bytes_out, bytes_durable)
                 self._changed.notify_all()
             waited = (time.monotonic() - committed_at) / self._commit_seconds
-            if guard.changed and (
-                done or waited >= _IDLE_COMMITS or (waited >= 1 and self._has_news())
-            ):
+            is_due = done or self.intake.awaiting_commit or waited >= _IDLE_COMMITS
+            if guard.changed and (is_due or (waited >= 1 and self._has_news())):
                 committed_at = time.monotonic()
                 guard.commit()
                 self.uncommitted_since = None
                 self._journal.trim(guard.ledger.journal)
+                self.intake.note_commit()
+                self._after_round(self.intake)
             if done:
                 return
             time.sleep(max(started + _ENGINE_PAUSE_SECONDS - time.monotonic(), 0))

@@ -184,6 +184,15 @@ class Publisher:
         outbox = self.outbox
         return outbox.wait_until(lambda: outbox.held == 0, self._patience)
 
+    def await_commit(self) -> int | None:
+        """After a flush, have the guard commit. Gives its store's ticks, if it answers."""
+        outbox = self.outbox
+        outbox.wants_commit = self._probe_now = True
+        outbox.progressed_at = clock.monotonic()
+        self._wake()
+        outbox.wait_until(lambda: outbox.committed_ticks is not None, self._patience)
+        return outbox.committed_ticks
+
     def close(self) -> int:
         """Flush and disconnect. Returns how many ticks the guard did not confirm."""
         outbox = self.outbox

@@ -14,6 +14,7 @@ from streamguard.live.broker import Broker
 from streamguard.live.publisher import Publisher
 from streamguard.sources.files import TickFile, unseen
 from streamguard.sources.merging import end_to_end, sorted_on_disk
+from streamguard.text import counted
 from streamguard.ticks import first_of_each, in_time_order, values
 from streamguard.times import SECOND
 
@@ -25,7 +26,8 @@ _LONGEST_PAUSE_SECONDS = 5.0  # Nobody wants to sit through a night.
 @dataclass
 class Published:
     ticks: int = 0
-    unconfirmed: int = 0
+    unconfirmed: int = 0  # The broker keeps them for a subscriber that is away.
+    in_store: int | None = None  # all of the guard's ticks, once it has committed these
 
 
 def publish(
@@ -43,7 +45,7 @@ def publish(
     sizes: list[int] = []
     starts: dict[tuple[str, int], int] = {}
 
-    def counted(batch: pa.Table) -> pa.Table:
+    def noted(batch: pa.Table) -> pa.Table:
         sizes.append(len(batch))
         earliest = first_of_each(in_time_order(batch))
         columns = (values(earliest, name).tolist() for name in ("kind", "recv_time"))
@@ -51,7 +53,7 @@ def publish(
             starts[symbol, kind] = min(start, starts.get((symbol, kind), start))
         return batch
 
-    batches = sorted_on_disk(map(counted, end_to_end(distinct)))
+    batches = sorted_on_disk(map(noted, end_to_end(distinct)))
     # This reads every file, so bad input fails before any is sent.
     first = list(islice(batches, 1))
     publisher = Publisher(
@@ -80,6 +82,18 @@ def publish(
                 "Run the same command again; the guard skips what it has"
             )
         result.unconfirmed = max(result.ticks - outbox.confirmed, 0)
+        if not result.unconfirmed:
+            result.in_store = publisher.await_commit()
+            if result.in_store is None:
+                raise InputError(
+                    "the guard has the ticks on disk, but has not committed them in time, so "
+                    "readers cannot see them yet. Is it still running?"
+                )
+        elif not outbox.is_subscribed_to():
+            raise InputError(
+                f"no guard took {counted(result.unconfirmed, 'tick')}, and {broker} does not say "
+                "that it keeps them for one. Start `streamguard run` on it, and publish them again"
+            )
     finally:
         outbox.progressed_at = -patience  # There is no more to wait for.
         publisher.close()

@@ -53,6 +53,7 @@ class Header(Struct, omit_defaults=True):
     gap: list[str] = []  # those that lost ticks before this batch
     from_files: bool = False  # Then, as in `ingest`, no tick may be behind the store.
     starts: list[tuple[str, Kind, Stamp]] = []  # in their first batch: when each symbol begins
+    commit: bool = False  # It has sent everything, and waits until readers can see that.
 
 
 class Answer(Struct, omit_defaults=True):
@@ -61,6 +62,7 @@ class Answer(Struct, omit_defaults=True):
     seq: int  # everything up to this number is on its disk
     resend_attempt: int | None = None  # the attempt in which it missed a batch
     refusal: str | None = None  # why it takes no more
+    committed_ticks: int | None = None  # in the store, once it has made the commit asked for
 
 
 class JsonTick(Struct, gc=False, forbid_unknown_fields=True):
@@ -121,7 +123,8 @@ def _json(payload: bytes) -> list[JsonTick]:
         except msgspec.ValidationError:
             decoded = _json_with_other_keys(payload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"it is not ticks in JSON or Arrow: {error}") from None
+        advice = ". A time is ISO text or integer nanoseconds" * str(error).endswith("time`")
+        raise InputError(f"it is not ticks in JSON or Arrow: {error}{advice}") from None
     ticks: list[JsonTick] = decoded if isinstance(decoded, list) else [decoded]
     _require_few(len(ticks))
     for tick in ticks:

@@ -98,8 +98,9 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
         found.append("The store has no ticks.")
     elif spec.price == "mid" and not any(s.quotes for s in symbols):
         found.append(
-            "The store has trades and no quotes. To take prices from trades, rebuild it with "
-            'price = "trade" at the top of the spec.'
+            "The store has trades and no quotes. To take prices from trades, write a spec "
+            'with price = "trade" at its top and the barriers and features that you want, and run '
+            "`streamguard rebuild STORE NEW_STORE --spec SPEC`."
         )
     elif spec.price == "trade" and not any(s.trades for s in symbols):
         found.append('The spec has price = "trade", and the store has no trades.')
@@ -165,13 +166,22 @@ def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
     if behind:
         newest = max(clocks, key=lambda name: clocks[name])
         yield (
-            f"Folds clear without waiting for {', '.join(behind[:5])}"
-            f"{' and others' * (len(behind) > 5)}, "
-            f"more than max_lag behind {newest} at {format_time(clocks[newest])}. If that time is "
-            "a mistake, `streamguard rebuild --end` leaves it out."
+            f"Folds clear without waiting for {_some(behind)}, "
+            f"more than max_lag behind {newest} at {format_time(clocks[newest])}. If some times "
+            "are a mistake, `streamguard rebuild` with --start or --end leaves them out."
+        )
+    if missed := {name: s.missed_folds for name, s in ledger.symbols.items() if s.missed_folds}:
+        yield (
+            f"Folds up to {max(missed.values())} cleared before the first ticks of "
+            f"{_some(list(missed))} came, and lack them. `streamguard rebuild` makes folds that "
+            "have them."
         )
     if any(0 < clock < 60 * UNITS["d"] for clock in clocks.values()):
         yield "Some times are in 1970. An integer time in Python or over MQTT is in nanoseconds."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + " and others" * (len(names) > 5)
 
 
 def _cure(spec: Spec, ledger: Ledger) -> str:
