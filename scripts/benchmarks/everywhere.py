@@ -69,7 +69,7 @@ def one_size(folder, count):
         copy,
         "DuckDB copy",
     )
-    compare("MQTT: publish, until confirmed", published(folder, file), copy, "DuckDB copy")
+    compare("MQTT: publish, until committed", published(folder, file), copy, "DuckDB copy")
     compare(
         "command: verify --replay",
         wall(command("verify", store, "--replay"), 1),

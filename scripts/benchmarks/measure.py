@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -57,7 +58,10 @@ def in_peer(package, code, *arguments, python=sys.executable):
     """Run code where `package` is installed, and return the JSON that it prints last."""
     environment = Path(os.environ.get("STREAMGUARD_PEERS", ROOT / ".venv-peers"), package)
     if not (environment / "installed").exists():
-        subprocess.run([python, "-m", "venv", environment], check=True)
+        if not shutil.which(python) or subprocess.call([python, "-m", "venv", environment]):
+            sys.exit(
+                f"{package} needs {python}. STREAMGUARD_PYTHON312 may give the path of Python 3.12"
+            )
         subprocess.run([environment / "bin/pip", "install", "--quiet", package], check=True)
         (environment / "installed").touch()
     one_thread = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
