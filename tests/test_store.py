@@ -105,6 +105,7 @@ def test_weights_are_equal_when_no_price_moved(path):
         "'2024-05-01 13:01'",
         "'2024-05-01 13:01:00 UTC'",
         "'2024-05-01 09:01:00-04:00'",
+        "'2024-05-01 15:01:00 Europe/Berlin'",
         "TIMESTAMP '2024-05-01 13:01:00'",
         "TIMESTAMPTZ '2024-05-01 15:01:00+02'",
     ],
@@ -130,6 +131,9 @@ def test_what_is_not_known_yet_is_refused(store, client):
         ("fold_train(99)", "fold 99 has not cleared"),
         ("fold_test(0)", "fold 0 has not cleared"),
         ("training_set(weight := 'heavy')", "weight must be"),
+        ("training_set((SELECT cutoff FROM folds WHERE fold = 99))", "the cutoff is null"),
+        ("training_set(half_life := INTERVAL 1 HOUR)", "half_life goes with"),
+        ("fold_train(1, oldest := 0.1)", "oldest goes with"),
     ]:
         with pytest.raises(duckdb.Error, match=message):
             client(f"FROM {text}")
@@ -173,6 +177,35 @@ def test_purged_split_never_trains_on_all_for_want_of_a_bound(client):
     for bounds in (f"{start}, '2024-05-01 13:00'", f"NULL, {start}"):
         with pytest.raises(duckdb.Error, match="later than test_end"):
             client(f"FROM purged_split({bounds})")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "training_set({known_time})",
+        "training_set({t0})",
+        "fold_train({fold})",
+        "fold_test({fold})",
+        "purged_split({t0}, {t1})",
+        "cpcv_split({concurrency}, [{fold}])",
+    ],
+)
+@pytest.mark.parametrize("alias", ["", "f.", "s."])
+def test_a_callers_column_is_never_taken_for_one_of_ours(client, call, alias):
+    """The arguments come from a table whose names are those that the macros use inside."""
+    named = "SELECT fold, cutoff AS known_time, cutoff AS t0, test_end AS t1, 4 AS concurrency"
+    table = f"({named} FROM folds WHERE fold <= 2)"
+    columns = ("fold", "known_time", "t0", "t1", "concurrency")
+    expected = []
+    for texts in client(f"SELECT COLUMNS(*)::VARCHAR FROM {table} ORDER BY fold"):
+        literals = {k: v if v.isdigit() else f"'{v}'" for k, v in texts.items()}
+        expected += client(f"SELECT {texts['fold']} AS own, * FROM {call.format(**literals)}")
+    caller, lateral = alias[:1] or "x", call.format(**{name: alias + name for name in columns})
+    found = client(
+        f"SELECT {caller}.fold AS own, r.* FROM {table} AS {caller}, {lateral} AS r "
+        "ORDER BY own, r.t0, r.symbol"
+    )
+    assert found == expected != []
 
 
 def test_attached_macros_ignore_the_callers_tables(store):

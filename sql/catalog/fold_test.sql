@@ -5,5 +5,6 @@ CREATE MACRO fold_test(n, {{weight_options: 'none'}}) AS TABLE
     FROM $stored_samples AS s
     WHERE s.outcome <> 'censored'
       AND s.t0 >= {{of_fold: f.test_start; $stored_folds}}
-      AND s.t0 < {{of_fold: {{tested_until}}; ({{fold_list}})}}
+      AND s.t0 < {{of_fold: {{tested_until}}; ({{fold_list}})}};
+    n AS _fold
 }};

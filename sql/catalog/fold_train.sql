@@ -1,3 +1,6 @@
 -- The training set at a fold's cutoff, as of the snapshot that cleared it. It never changes.
 CREATE MACRO fold_train(n, {{weight_options: $decay}}) AS TABLE
-{{weighted: {{known_at: {{of_fold: f.cutoff; $stored_folds}}; {{of_fold: f.snapshot; $stored_folds}} }} }};
+{{weighted:
+    {{known_at: {{of_fold: f.cutoff; $stored_folds}}; {{of_fold: f.snapshot; $stored_folds}} }};
+    n AS _fold
+}};

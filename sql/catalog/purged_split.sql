@@ -1,26 +1,25 @@
 -- Uncensored samples with their role around one test period. Every label counts as lasting its
--- whole horizon, so that a role never depends on how soon a barrier was touched.
+-- whole horizon, so that a role never depends on how soon a barrier was touched. A null
+-- `test_end`, which the latest fold has, is no end.
 CREATE MACRO purged_split(test_start, test_end, embargo := NULL) AS TABLE
-WITH marked AS (
+WITH _given AS (
     SELECT
-        s.* EXCLUDE (snapshot),
         CASE
-            -- The latest fold has no end yet.
-            WHEN coalesce({{utc: test_start}} <= {{utc: test_end}}, test_start IS NOT NULL)
-                THEN s.t0 >= {{utc: test_start}} AND coalesce(s.t0 < {{utc: test_end}}, true)
+            WHEN coalesce({{utc: test_start}} <= {{utc: test_end}}, test_start IS NOT NULL) THEN {{utc: test_start}}
             ELSE error('test_start is null, or later than test_end')
-        END AS _is_test
-    FROM $stored_samples AS s
-    WHERE s.outcome <> 'censored'
-), tested AS (
-    SELECT
-        epoch_ns(min(m.t0)) AS _first,
-        epoch_ns(max(m.t0)) AS _last,
+        END AS _from,
+        coalesce({{utc: test_end}}, 'infinity') AS _until,
         CASE
             WHEN embargo IS NULL THEN $embargo
             WHEN epoch_ns(embargo::INTERVAL) >= 0 THEN epoch_ns(embargo::INTERVAL)
             ELSE error('the embargo is negative')
         END AS _embargo
+), marked AS (
+    SELECT s.* EXCLUDE (snapshot), s.t0 >= {{given: from}} AND s.t0 < {{given: until}} AS _is_test
+    FROM $stored_samples AS s
+    WHERE s.outcome <> 'censored'
+), tested AS (
+    SELECT epoch_ns(min(m.t0)) AS _first, epoch_ns(max(m.t0)) AS _last, {{given: embargo}} AS _embargo
     FROM marked AS m
     WHERE _is_test
 ), reach AS (

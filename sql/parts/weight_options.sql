@@ -1,1 +1,1 @@
-weight := $weight, decay := $1, oldest := $oldest, half_life := NULL
+weight := $weight, decay := $1, oldest := NULL, half_life := NULL

@@ -1,7 +1,7 @@
--- The rows of the query $1 in order, with a weight whose mean over them is 1.
+-- The rows of the query $1 in order, with a weight whose mean over them is 1. $2 lists its arguments.
 -- Sums are taken in fixed point, so that no bit depends on how threads share the rows.
 -- The scale comes from further scans of a few columns, which is cheaper than holding every row.
-WITH based AS NOT MATERIALIZED (
+WITH _given AS (SELECT $2), based AS NOT MATERIALIZED (
     SELECT
         chosen.*,
         CASE weight
@@ -16,9 +16,11 @@ WITH based AS NOT MATERIALIZED (
     SELECT
         based.* EXCLUDE (_base, _uniqueness),
         _base * CASE
+            WHEN half_life IS NOT NULL AND decay <> 'exponential' THEN error('half_life goes with decay := ''exponential''')
+            WHEN oldest IS NOT NULL AND decay <> 'linear' THEN error('oldest goes with decay := ''linear''')
             WHEN decay = 'none' THEN 1.0
-            WHEN decay = 'linear' AND oldest BETWEEN 0 AND 1 THEN
-                oldest + (1 - oldest)
+            WHEN decay = 'linear' AND coalesce(oldest, $oldest) BETWEEN 0 AND 1 THEN
+                coalesce(oldest, $oldest) + (1 - coalesce(oldest, $oldest))
                     * ((sum(_uniqueness) OVER (ORDER BY based.t0))::DOUBLE
                         / (SELECT sum(_uniqueness) FROM based)::DOUBLE)
             WHEN decay = 'exponential' AND {{half_life}} > 0 THEN
