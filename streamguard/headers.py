@@ -1,7 +1,7 @@
 """Which of a table's columns is which, by their usual names."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 
 from streamguard import book_messages
@@ -36,6 +36,7 @@ _NAMES = {
 _CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
     name: f"{name} {name}price" for name in ("open", "high", "low")
 }
+_NO_NAME = ("", "__index_level_0__")
 VALUE_COLUMNS = ("name", "known_at", "value")  # of an external value
 COLUMN_NAMES = (*_NAMES, "date", "close")
 
@@ -57,6 +58,16 @@ def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[
 def find_context(header: Iterable[str], chosen: Mapping[str, str]) -> dict[str, int]:
     """The positions of a separate date, and of a bar's prices."""
     return _find([key_of(name) for name in header], _CONTEXT, chosen)
+
+
+def with_index_named(
+    header: list[str], with_times: Container[int], chosen: Mapping[str, str]
+) -> list[str]:
+    """An index that pandas saved with no name is `time`, if it holds times and none other is."""
+    unnamed = [at for at, name in enumerate(header) if name in _NO_NAME and at in with_times]
+    if len(unnamed) != 1 or "time" in chosen or "time" in find_columns(header, chosen):
+        return header
+    return ["time" if at in unnamed else name for at, name in enumerate(header)]
 
 
 def known_columns(header: list[str], chosen: Mapping[str, str]) -> int:

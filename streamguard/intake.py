@@ -126,6 +126,10 @@ class Intake:
             # It still holds what is missing, and will send that and then this batch again.
             self._answer(header.run, Answer(last or 0, header.attempt))
             return
+        if header.from_files and header.first > (last or 0) + 1:
+            # Files can be published again, but only while no later tick has moved the clocks.
+            self._answer(header.run, Answer(last or 0))
+            return
         fresh = ticks.slice(min(max((last or 0) + 1 - header.first, 0), len(ticks)))
         if header.from_files and len(fresh):
             self._refuse_behind(fresh, header, last or 0)

@@ -28,6 +28,7 @@ from streamguard.headers import (
     find_columns,
     find_context,
     is_receive_time,
+    with_index_named,
 )
 from streamguard.stamp_shapes import (
     has_date,
@@ -115,6 +116,11 @@ class TickReader:
         is_received = is_receive_time(own) or "event_time" in self.found
         return f"{'receive time' if is_received else 'the one stamp'} ({own})"
 
+    def names_in(self, schema: pa.Schema) -> list[str]:
+        """The header to `locate` a typed table's columns in."""
+        with_times = {at for at, kind in enumerate(schema.types) if pa.types.is_timestamp(kind)}
+        return with_index_named(schema.names, with_times, self.columns)
+
     def locate(self, header: list[str]) -> dict[str, int]:
         """Like `find_columns`, but refuses a header that lacks what a tick needs."""
         found, context = find_columns(header, self.columns), find_context(header, self.columns)
@@ -162,7 +168,7 @@ class TickReader:
 
     def read(self, table: pa.Table) -> pa.Table:
         ticks, names = {}, table.column_names
-        found = self.locate(names)
+        found = self.locate(self.names_in(table.schema))
         if "known_at" in found:
             return self._read_with_values(table, found)
         dates_at = found.pop("date", None)

@@ -98,3 +98,9 @@ def test_ingest_says_what_it_did_not_use_and_what_the_spec_lacks(tmp_path):
     assert "--symbol was not used" in told.stdout and "names no [features]" in told.stdout
     told = cli("ingest", "two", "a.csv", "--symbol", "X", cwd=tmp_path)
     assert "--symbol was not used" not in told.stdout and "[features]" not in told.stdout
+
+
+def test_a_symbol_is_printed_in_any_locale(tmp_path):
+    (tmp_path / "a.csv").write_text("time,symbol,bid,ask\n2024-05-01 13:00:01,Ö,1,2\n", "utf-8")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "symbols  Ö" in cli("ingest", "store", "a.csv", cwd=tmp_path, env=ascii_only).stdout

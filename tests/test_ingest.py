@@ -429,12 +429,13 @@ def test_features_with_nothing_to_read_are_named(path):
     ]
 
 
-def test_an_unnamed_pandas_index_is_the_time_only_if_it_holds_times(path, tmp_path):
+@pytest.mark.parametrize("save", ["to_csv", "to_parquet", "to_feather"])
+def test_an_unnamed_pandas_index_is_the_time_only_if_it_holds_times(path, tmp_path, save):
     frame, spec = table(steady(0, 30)).to_pandas(), sg.Spec.from_dict(SPEC)
     frame["time"] = frame["time"].astype("datetime64[ns, UTC]")
-    frame.set_index("time").rename_axis(None).to_csv(tmp_path / "times.csv")
-    sg.ingest(path, tmp_path / "times.csv", spec)
+    getattr(frame.set_index("time").rename_axis(None), save)(tmp_path / "times")
+    sg.ingest(path, tmp_path / "times", spec)
     assert samples(path) == samples(make_store(tmp_path / "pushed", steady(0, 30))) != []
-    frame.drop(columns="time").to_csv(tmp_path / "counts.csv")
+    getattr(frame.drop(columns="time").iloc[[0, 1, 5]], save)(tmp_path / "counts")
     with pytest.raises(sg.InputError, match="'time' is missing"):
-        sg.ingest(tmp_path / "other", tmp_path / "counts.csv")
+        sg.ingest(tmp_path / "other", tmp_path / "counts")

@@ -162,6 +162,13 @@ def test_what_a_publisher_no_longer_holds_is_a_gap_and_so_is_its_restart(path):
     assert sg.open(path).status()["ticks"] == 6
 
 
+def test_files_are_never_taken_past_a_hole(path):
+    batches = [published(first, 2, oldest=first, from_files=True) for first in (1, 3, 5)]
+    assert take(path, batches[::2]).confirmations == {"a": Answer(2)}
+    assert take(path, batches).confirmations == {"a": Answer(6)}
+    assert sg.open(path).status()["ticks"] == 6 and query(path, "FROM gaps") == []
+
+
 def journalled(path, groups):
     sg.Guard(path).close()
     log = journal.Journal(path, 0)

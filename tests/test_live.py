@@ -37,6 +37,7 @@ from support import (
 import streamguard as sg
 from streamguard.limits import MAX_MESSAGE_BYTES
 from streamguard.live.features import feature_messages
+from streamguard.sources.simulation import simulate
 from streamguard.times import parse_time
 
 
@@ -136,18 +137,37 @@ def test_status_names_a_live_symbol_that_cleared_folds_lack(path, tmp_path, brok
     guard.until_ticks(410).stop()
     *other_notes, note = sg.open(path).status()["notes"]
     assert note.startswith("Folds up to 3 cleared before the first ticks of late came")
+    assert "before late had" in cli("export", path, "--fold", 3, "-o", tmp_path / "3").stderr
     sg.rebuild(path, tmp_path / "new")
     assert sg.open(tmp_path / "new").status()["notes"] == other_notes
     assert query(tmp_path / "new", "FROM fold_train(1) WHERE symbol = 'late'")
 
 
-def test_publishing_fails_unless_a_guard_gets_the_ticks_now_or_later(path, tmp_path, broker, run):
+def test_publishing_fails_with_no_guard_unless_none_is_waited_for(path, tmp_path, broker, run):
     pq.write_table(table(steady(0, 10)), tmp_path / "ticks.parquet")
-    publish = ["publish", tmp_path / "ticks.parquet", "--broker", broker.url, "--wait", "300ms"]
-    assert "no guard took 20 ticks" in cli(*publish, status=2).stderr
+    publish = ["publish", tmp_path / "ticks.parquet", "--broker", broker.url, "--wait"]
+    assert "no guard confirmed 20 of them" in cli(*publish, "300ms", status=2).stderr
     run().stop()
-    assert "has a subscriber to queue them for" in cli(*publish).stdout
+    assert "No guard was waited for" in cli(*publish, "0s").stdout
     run().until_ticks(20).stop()
+
+
+@pytest.mark.parametrize("is_behind", [True, False])
+def test_more_files_than_the_buffer_holds_reach_a_stopped_guard_whole_or_not_at_all(
+    path, tmp_path, broker, run, is_behind
+):
+    ticks = simulate(["X"], START, 2_600_000, 10_000)
+    pq.write_table(ticks.slice(0, 1000), tmp_path / "first")
+    pq.write_table(ticks.slice(0 if is_behind else 1000), tmp_path / "rest")
+    guard = run()
+    cli("publish", tmp_path / "first", "--broker", broker.url)
+    guard.stop()
+    publish = ["publish", tmp_path / "rest", "--broker", broker.url]
+    assert "no guard confirmed" in cli(*publish, "--wait", "100ms", status=2).stderr
+    guard = run()
+    cli(*publish, status=2 * is_behind)
+    guard.stop()
+    assert sg.open(path).status()["ticks"] == (1000 if is_behind else len(ticks))
 
 
 def test_the_log_counts_every_ignored_tick(path, broker, run):
@@ -346,6 +366,13 @@ def test_triggers_survive_failures_and_restarts(path, tmp_path, broker, run, spe
         f.train.certificate for f in sg.open(path).folds()
     ]
     assert sg.verify(path, tmp_path / "2.parquet").ok
+
+
+def test_a_retrain_and_an_export_are_told_who_was_behind(path, tmp_path, run):
+    make_store(path, steady(0, 5, "slow") + steady(0, 400))
+    guard = run("--on-retrain", 'echo "behind: $STREAMGUARD_BEHIND"')
+    guard.until(lambda: 'behind: ["slow"]' in guard.log).stop()
+    assert "before slow had" in cli("export", path, "--fold", 2, "-o", tmp_path / "2").stderr
 
 
 def test_a_retrain_that_hangs_delays_neither_ticks_nor_stopping(path, broker, run, spec):

@@ -101,13 +101,13 @@ def publish(
     broker: Annotated[str, Option(help=_BROKER_HELP)],
     speed: Annotated[str, Option(metavar="N|max", help="Times as fast as the ticks came.")] = "max",
     wait: Annotated[
-        str, Option(help="How long to wait for a guard that does not confirm.")
+        str, Option(help="How long to wait for a silent guard. With 0s, none is needed.")
     ] = "15s",
     topic_prefix: Annotated[str, Option(help="The topic's first levels.")] = "ticks",
     *,
     reader: "TickReader",
 ) -> None:
-    """Send tick files to a broker with their own times, as a collector would."""
+    """Send tick files to a broker with their own times, and wait for a guard to commit them."""
     from streamguard.cli.output import progress_bar
     from streamguard.live.broker import Broker
     from streamguard.live.replaying import publish
@@ -119,12 +119,8 @@ def publish(
     found = find_files(files, reader)
     with progress_bar("publishing") as progress:
         result = publish(found, address, pace, patience, topic_prefix, progress)
-    if result.in_store is None:
-        outcome = (
-            f"No guard confirmed {result.unconfirmed:,} of them, but the broker has a subscriber "
-            "to queue them for. Publishing the same files again is safe."
-        )
-    else:
+    outcome = "No guard was waited for."
+    if result.in_store is not None:
         outcome = f"The guard has committed them, and its store has {result.in_store:,} in all."
     print(f"Published {counted(result.ticks, 'tick')} to {address}. {outcome}")
 

@@ -58,6 +58,7 @@ def main() -> None:
     # Imports make many objects and no garbage, and what is alive at the end needs no sweep.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:
         app(prog_name="streamguard")
     except StreamguardError as error:

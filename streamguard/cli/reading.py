@@ -52,10 +52,21 @@ def export(
     snapshot: SnapshotNumber = None,
 ) -> None:
     """Write a training set as one Parquet file that carries its certificate."""
+    from streamguard.cli.output import note
+    from streamguard.store.head import read_head
     from streamguard.store.reader import Store
 
     weights = {"weight": weight, "decay": decay, "oldest": oldest, "half_life": half_life}
-    claims = Store(store, snapshot).export(output, cutoff, fold=fold, **weights)
+    opened = Store(store, snapshot)
+    claims = opened.export(output, cutoff, fold=fold, **weights)
+    if fold is not None:
+        symbols = read_head(store).ledger().symbols
+        missed = {name for name, symbol in symbols.items() if fold <= symbol.missed_folds}
+        if lacking := sorted(missed.union(opened.fold(fold).behind)):
+            note(
+                f"note: fold {fold} cleared before {', '.join(lacking)} had reached its cutoff. "
+                f"--cutoff {claims['cutoff']} also gives the rows that have come since."
+            )
     print(
         f"{output}: {claims['rows']:,} rows known at {claims['cutoff']}, "
         f"from snapshot {claims['snapshot']}"

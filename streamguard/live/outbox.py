@@ -5,21 +5,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import msgspec
 import paho.mqtt.client as mqtt
 import pyarrow as pa
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.enums import CallbackAPIVersion
 
 from streamguard.live.broker import CONFIRMATIONS, Broker, topic
 from streamguard.sources.messages import Answer, Header, encode
 
 log = logging.getLogger("streamguard")
 _IN_FLIGHT = 64  # messages that the broker has not acknowledged
-_ASKING_SECONDS = 3.0
+_BROKER_SECONDS = 15.0
 _NOTHING = pa.table({})
 
 
@@ -28,14 +26,6 @@ class _Batch(NamedTuple):
     numbers: int
     ticks: pa.Table
     gap: list[str]
-
-
-def _client_for(broker: Broker, protocol: MQTTProtocolVersion) -> mqtt.Client:
-    client = mqtt.Client(CallbackAPIVersion.VERSION2, protocol=protocol)
-    client.username_pw_set(broker.username, broker.password)
-    if broker.tls is not None:
-        client.tls_set_context(broker.tls)
-    return client
 
 
 class Outbox:
@@ -51,15 +41,18 @@ class Outbox:
         self._attempt = self._in_flight = 0
         self.held = 0  # numbers in both queues
         self.confirmed = self.dropped = 0
-        self.connected = self.unsent_dropped = False
+        self.connected = False
         self.problem = "it did not answer"
         # Of files: each symbol, kind and first time. Only these may the guard refuse.
         self.file_starts: list[tuple[str, int, int]] = []
         self.refusal: str | None = None
         self.wants_commit = False
         self.committed_ticks: int | None = None  # in the guard's store, after that commit
-        self.progressed_at = time.monotonic()
-        self._client = client = _client_for(broker, mqtt.MQTTv311)
+        self.progressed_at = self._acknowledged_at = time.monotonic()
+        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
+        client.username_pw_set(broker.username, broker.password)
+        if broker.tls is not None:
+            client.tls_set_context(broker.tls)
         client.max_inflight_messages_set(_IN_FLIGHT)
         client.reconnect_delay_set(1, 8)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
@@ -81,9 +74,8 @@ class Outbox:
             self._next += batch.numbers
             self.held += batch.numbers
             while self.held > max(self.capacity, batch.numbers):
-                self.unsent_dropped |= not self._sent
                 oldest = (self._sent or self._unsent).popleft()
-                if self.dropped == 0:
+                if self.dropped == 0 and not self.file_starts:  # Files still have them.
                     log.warning("%s: the buffer is full, so its oldest ticks go", self._source)
                 self.held -= oldest.numbers
                 self.dropped += oldest.numbers
@@ -104,7 +96,6 @@ class Outbox:
                     return
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
-                self._in_flight += 1
                 header = self._header(
                     batch.first,
                     batch.numbers,
@@ -119,7 +110,6 @@ class Outbox:
         with self.changed:
             if not self.connected or self._unsent or self._in_flight >= _IN_FLIGHT:
                 return
-            self._in_flight += 1
             beat = {"heartbeat": heartbeat, "symbols": symbols} if heartbeat else {}
             header = self._header(self._next, 0, commit=self.wants_commit, **beat)
         self._publish(_NOTHING, header)
@@ -134,22 +124,16 @@ class Outbox:
                 self.changed.wait(remaining)
         return True
 
-    def is_subscribed_to(self) -> bool:
-        """Whether the broker says that it keeps the topic for someone. Only MQTT 5 can say so."""
-        client, reasons = _client_for(self._broker, mqtt.MQTTv5), SimpleQueue[ReasonCode]()
+    def wait_for_broker(self) -> bool:
+        """Wait until it has every batch. False once it has acknowledged none for a while."""
+        began = time.monotonic()
         with self.changed:
-            probe = encode(_NOTHING, self._header(self._next, 0))
-        client.on_publish = lambda _, __, ___, reason, ____: reasons.put(reason)
-        client.connect_async(self._broker.host, self._broker.port)
-        client.publish(self._topic, probe, qos=1)
-        client.loop_start()
-        try:
-            return bool(reasons.get(timeout=_ASKING_SECONDS) == "Success")
-        except Empty:
-            return False
-        finally:
-            client.disconnect()
-            client.loop_stop()
+            while not self.all_with_broker:
+                remaining = max(began, self._acknowledged_at) + _BROKER_SECONDS - time.monotonic()
+                if remaining <= 0:
+                    return False
+                self.changed.wait(remaining)
+        return True
 
     def close(self) -> None:
         self._client.on_disconnect = None
@@ -157,6 +141,7 @@ class Outbox:
         self._client.loop_stop()
 
     def _header(self, first: int, count: int, **rest: Any) -> Header:
+        self._in_flight += 1
         oldest = (self._sent or self._unsent)[0].first if self.held else self._next
         return Header(
             self._source, self._run, first, count, oldest, self._attempt, time.time_ns(), **rest
@@ -194,6 +179,7 @@ class Outbox:
     def _on_publish(self, *_: Any) -> None:
         with self.changed:
             self._in_flight -= 1
+            self._acknowledged_at = time.monotonic()
             self.changed.notify_all()
 
     def _on_answer(self, client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:

@@ -204,7 +204,7 @@ class Publisher:
             outbox.progressed_at = clock.monotonic()
             outbox.wait_until(lambda: outbox.all_with_broker or not outbox.connected, 1.0)
             outbox.close()
-            if outbox.held:
+            if outbox.held and not outbox.file_starts:
                 log.warning("no guard has confirmed the last %s ticks", f"{outbox.held:,}")
         return outbox.held
 

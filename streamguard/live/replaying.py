@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from streamguard.errors import InputError
 from streamguard.live.broker import Broker
+from streamguard.live.outbox import Outbox
 from streamguard.live.publisher import Publisher
 from streamguard.sources.files import TickFile, unseen
 from streamguard.sources.merging import end_to_end, sorted_on_disk
-from streamguard.text import counted
-from streamguard.ticks import first_of_each, in_time_order, values
+from streamguard.ticks import BATCH_ROWS, first_of_each, in_time_order, values
 from streamguard.times import SECOND
 
+_AGAIN = "Run the same command again; the guard skips what it has"
 _CONNECT_SECONDS = 10.0
 _STEP_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 5.0  # Nobody wants to sit through a night.
@@ -26,8 +27,7 @@ _LONGEST_PAUSE_SECONDS = 5.0  # Nobody wants to sit through a night.
 @dataclass
 class Published:
     ticks: int = 0
-    unconfirmed: int = 0  # The broker keeps them for a subscriber that is away.
-    in_store: int | None = None  # all of the guard's ticks, once it has committed these
+    in_store: int | None = None  # all of the guard's ticks, if it was waited for
 
 
 def publish(
@@ -38,7 +38,10 @@ def publish(
     topic_prefix: str = "ticks",
     progress: Callable[[float], None] = lambda share: None,
 ) -> Published:
-    """Send ticks in time order with their own stamps, `speed` times as fast as they came."""
+    """Send ticks in time order with their own stamps, `speed` times as fast as they came.
+
+    It returns once a guard has committed them, or with no `patience`, once the broker has them.
+    """
     distinct, _ = unseen(files, set())
     # The same files get the same numbers, so that publishing them twice changes nothing.
     run = hashlib.sha256("".join(file.sha256 for file in distinct).encode()).hexdigest()[:16]
@@ -65,39 +68,48 @@ def publish(
         outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
         if not outbox.connected:
             raise InputError(f"cannot publish to {broker}: {outbox.problem}")
-        for ticks in _paced(chain(first, batches), speed):
+        for ticks in _paced(_within_buffer(chain(first, batches)), speed):
+            if outbox.held + len(ticks) > outbox.capacity:
+                _hand_over(outbox, broker)  # With no guard, the oldest batches are about to go.
             publisher.send_checked(ticks)
-            if outbox.unsent_dropped or outbox.refusal:
+            if outbox.refusal:
                 break
             result.ticks += len(ticks)
             progress(result.ticks / sum(sizes))
-        publisher.flush()
+        if not publisher.flush():
+            _hand_over(outbox, broker)
         if outbox.refusal:
             raise InputError(
                 f"the guard took {outbox.confirmed:,} ticks, and refused the next: {outbox.refusal}"
             )
-        if outbox.unsent_dropped or (outbox.held and not outbox.all_with_broker):
+        if patience and outbox.confirmed < result.ticks:
             raise InputError(
-                f"{broker} stopped taking ticks after {outbox.confirmed:,} were confirmed. "
-                "Run the same command again; the guard skips what it has"
+                f"{broker} has the ticks, but no guard confirmed "
+                f"{result.ticks - outbox.confirmed:,} of them. Is `streamguard run` listening "
+                f"there? {_AGAIN}. To publish without waiting for a guard, give --wait 0s"
             )
-        result.unconfirmed = max(result.ticks - outbox.confirmed, 0)
-        if not result.unconfirmed:
-            result.in_store = publisher.await_commit()
-            if result.in_store is None:
-                raise InputError(
-                    "the guard has the ticks on disk, but has not committed them in time, so "
-                    "readers cannot see them yet. Is it still running?"
-                )
-        elif not outbox.is_subscribed_to():
+        result.in_store = publisher.await_commit() if patience else None
+        if patience and result.in_store is None:
             raise InputError(
-                f"no guard took {counted(result.unconfirmed, 'tick')}, and {broker} does not say "
-                "that it keeps them for one. Start `streamguard run` on it, and publish them again"
+                "the guard has the ticks on disk, but has not committed them in time, so readers "
+                "cannot see them yet. Is it still running?"
             )
     finally:
         outbox.progressed_at = -patience  # There is no more to wait for.
         publisher.close()
     return result
+
+
+def _hand_over(outbox: Outbox, broker: Broker) -> None:
+    if not outbox.wait_for_broker():
+        raise InputError(
+            f"{broker} stopped taking ticks after {outbox.confirmed:,} were confirmed. {_AGAIN}"
+        )
+
+
+def _within_buffer(batches: Iterable[pa.Table]) -> Iterable[pa.Table]:
+    for batch in batches:
+        yield from (batch.slice(start, BATCH_ROWS) for start in range(0, len(batch), BATCH_ROWS))
 
 
 def _paced(batches: Iterable[pa.Table], speed: float | None) -> Iterable[pa.Table]:

@@ -117,6 +117,7 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     for key in ("store", "fold", "train_start", "cutoff", "test_start"):
         environment[f"STREAMGUARD_{key.upper()}"] = str(told[key] or "")
     environment |= {
+        "STREAMGUARD_BEHIND": msgspec.json.encode(fold.behind).decode(),
         "STREAMGUARD_TRAINING_SET": str(path),
         "STREAMGUARD_CERTIFICATE": str(certificate),
     }

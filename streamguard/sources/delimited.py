@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from streamguard.columns import TEXT, TIME
-from streamguard.headers import find_columns, known_columns
+from streamguard.headers import known_columns, with_index_named
 from streamguard.plain import TickReader
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_blocks import NUMBER, STRING, WHOLE, Head, find_head, read_columns
@@ -34,19 +34,15 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
             "no header names the columns. Ticks need time and symbol, then bid and ask or price "
             "and size; --column maps other names"
         )
-    _name_time_index(head, reader)
+    with_times = {
+        at for row in head.sample[:20] for at, cell in enumerate(row) if re.match(_ISO, cell)
+    }
+    head.names = with_index_named(head.names, with_times, reader.columns)
     columns = {
         at: (head.names[at], _type_of(name, at, head))
         for name, at in reader.locate(head.names).items()
     }
     return read_columns(file, head, columns, rows, reader.decimal)
-
-
-def _name_time_index(head: Head, reader: TickReader) -> None:
-    """pandas saves an index with no name under an empty one."""
-    holds_times = any(row and re.match(_ISO, row[0]) for row in head.sample[:20])
-    if holds_times and not head.names[0] and "time" not in reader.columns:
-        head.names[0] = "" if "time" in find_columns(head.names, reader.columns) else "time"
 
 
 def _type_of(name: str, at: int, head: Head) -> pa.DataType:

@@ -18,8 +18,9 @@ def detect(file: RawFile) -> bool:
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     with file.seekable() as source:
         metadata = pq.read_metadata(source)
-        names = metadata.schema.to_arrow_schema().names
-        found = {name: names[at] for name, at in reader.locate(names).items()}
+        schema = metadata.schema.to_arrow_schema()
+        positions = reader.locate(reader.names_in(schema))
+        found = {name: schema.field(at).name for name, at in positions.items()}
         words = [found[name] for name in WORDS if name in found]
         table = pq.ParquetFile(
             source, metadata=metadata, read_dictionary=words, pre_buffer=False, buffer_size=1 << 20

@@ -1,0 +1,3 @@
+-- A macro's argument. DuckDB pastes arguments in as text, where a caller's column would be taken
+-- for ours of the same name. So each macro reads them first, into `_given`, with no table in scope.
+(SELECT _$1 FROM _given)
