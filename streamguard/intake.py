@@ -6,7 +6,7 @@ So replaying the journal after a crash gives what an unbroken run would have.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,8 @@ from streamguard.columns import TIME, Array, from_text, make_table, to_arrow, to
 from streamguard.errors import DamagedStore, InputError, RowError
 from streamguard.headers import is_stamped
 from streamguard.ledger import SourceLedger, SymbolLedger
-from streamguard.limits import MAX_NAME_LENGTH, MAX_SOURCES
+from streamguard.limits import MAX_SOURCES
+from streamguard.parcels import Parcel, each_tick, new_to_their_publisher, note_senders, senders_of
 from streamguard.plain import TickReader
 from streamguard.sequencing import sequence
 from streamguard.sources import messages as wire
@@ -36,19 +37,12 @@ if TYPE_CHECKING:
 
 _REMEMBERED_RUNS = 16
 _BEHIND_ADVICE = (
-    "Publish only newer ticks, with a symbol's quotes and trades in one command. "
-    "`streamguard rebuild` takes in older ones"
+    "Publish only newer ticks, with a symbol's quotes and trades in one command, or to resume, the "
+    "same files in the same order. `streamguard rebuild` takes in older ones"
 )
 _FOLDS_ADVICE = (
     "Publish all symbols in one command, or stop the guard and run `streamguard ingest --refold`"
 )
-
-
-class _Parcel(NamedTuple):
-    message: Message
-    ticks: list[JsonTick] | pa.Table
-    header: Header | None = None
-    first: int = 0  # the Publisher's number for the first of the ticks
 
 
 class Intake:
@@ -56,12 +50,13 @@ class Intake:
         self._guard = guard
         self._reader = TickReader(time_unit="ns")
         # Parcels of one shape wait here, to be converted together.
-        self._parcels: list[_Parcel] = []
+        self._parcels: list[Parcel] = []
         self._shape: pa.Schema | None = None
         self._only_run: str | None = None  # of files, if all the ticks that wait are its own
         self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
         self.confirmations: dict[str, Answer] = {}  # by run, until the service sends them
         self.awaiting_commit: dict[str, int] = {}  # by run: its last number
+        self.last_rejection = ""
         self.clock_offsets: dict[str, int] = {}  # by source: its clock less ours, at arrival
 
     def accept(self, group: int, messages: list[Message]) -> None:
@@ -92,13 +87,13 @@ class Intake:
         if isinstance(decoded, list):
             ticks = [tick for tick in decoded if tick.heartbeat is None]
             if ticks:
-                self._queue(_Parcel(message, ticks), None)
+                self._queue(Parcel(message, ticks), None)
             if len(ticks) < len(decoded):
                 self._json_heartbeats(message, decoded)
         elif (header := wire.header_of(decoded)) is not None:
             self._published(message, decoded, header)
         elif len(decoded):
-            self._queue(_Parcel(message, decoded), decoded.schema)
+            self._queue(Parcel(message, decoded), decoded.schema)
 
     def _json_heartbeats(self, message: Message, decoded: list[JsonTick]) -> None:
         self._convert_waiting()
@@ -119,6 +114,7 @@ class Intake:
         if header.count < len(ticks):
             raise InputError("its publisher's header counts too few ticks")
         source = self._source(header.source)
+        source.is_files |= header.from_files
         if header.sent_at is not None and message.state == wire.TIMELY:
             self.clock_offsets[header.source] = header.sent_at - message.arrival_time
         last = source.runs.get(header.run)
@@ -148,7 +144,7 @@ class Intake:
                 self._convert_waiting()
                 self._guard.report_gap(header.gap)
             if len(fresh):
-                self._queue(_Parcel(message, fresh, header, header.first + repeated), ticks.schema)
+                self._queue(Parcel(message, fresh, header, header.first + repeated), ticks.schema)
             last = source.last_seq = header.first + header.count - 1
             source.runs.pop(header.run, None)
             source.runs[header.run] = last
@@ -195,7 +191,7 @@ class Intake:
             raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
         return sources.get(name) or sources.setdefault(name, SourceLedger())
 
-    def _queue(self, parcel: _Parcel, shape: pa.Schema | None) -> None:
+    def _queue(self, parcel: Parcel, shape: pa.Schema | None) -> None:
         if parcel.header is None or parcel.header.run != self._only_run:
             self._only_run = None
         if self._parcels:
@@ -214,13 +210,12 @@ class Intake:
         if parcels:
             self._convert(parcels)
 
-    def _convert(self, parcels: list[_Parcel]) -> None:
+    def _convert(self, parcels: list[Parcel]) -> None:
         try:
             ticks = self._ticks_of(parcels)
         except InputError as error:
-            if len(parcels) > 1:  # Halve until the bad message stands alone.
-                self._convert(parcels[: len(parcels) // 2])
-                self._convert(parcels[len(parcels) // 2 :])
+            if len(parcels) > 1:  # Until the bad message stands alone.
+                self._convert_halves(parcels)
                 return
             self._set_aside(parcels[0].message, error)
             if (header := parcels[0].header) is not None:
@@ -228,10 +223,21 @@ class Intake:
                     sorted(self._source(header.source).symbols), len(parcels[0].ticks)
                 )
             return
+        if new := new_to_their_publisher(self._guard.ledger.sources, parcels, ticks):
+            if len(parcels) > 1:
+                self._convert_halves(parcels)
+                return
+            # A collector may come back under another name, which is a restart all the same.
+            others = [s for s in self._guard.ledger.sources.values() if s.runs and not s.is_files]
+            self._guard.report_gap(sorted(n for n in new if any(n in s.symbols for s in others)))
         self._admit(parcels, ticks)
 
-    def _ticks_of(self, parcels: list[_Parcel]) -> pa.Table:
-        arrivals = _each_tick(parcels, [parcel.message.arrival_time for parcel in parcels])
+    def _convert_halves(self, parcels: list[Parcel]) -> None:
+        self._convert(parcels[: len(parcels) // 2])
+        self._convert(parcels[len(parcels) // 2 :])
+
+    def _ticks_of(self, parcels: list[Parcel]) -> pa.Table:
+        arrivals = each_tick(parcels, [parcel.message.arrival_time for parcel in parcels])
         try:
             if self._shape is None:
                 plain = wire.json_table([tick for p in parcels for tick in p.ticks], arrivals)
@@ -258,23 +264,20 @@ class Intake:
             if own.ticks == 0 and own.heartbeat is None:  # Else those folds name it as behind.
                 own.missed_folds = ledger.folds
 
-    def _admit(self, parcels: list[_Parcel], ticks: pa.Table) -> None:
+    def _admit(self, parcels: list[Parcel], ticks: pa.Table) -> None:
         self._note_missed_folds(ticks)
         unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")
         if unstamped.any():
-            delayed = _each_tick(parcels, [p.message.state == wire.DELAYED for p in parcels])
+            delayed = each_tick(parcels, [p.message.state == wire.DELAYED for p in parcels])
             reasons = np.where(unstamped & delayed, np.int8(codes.BACKLOG), values(ticks, "reason"))
             ticks = with_columns(ticks, reason=to_arrow(reasons))
-        senders = [p.header.source if p.header else p.message.topic for p in parcels]
-        positions = {name: position for position, name in enumerate(dict.fromkeys(senders))}
-        owners = _each_tick(parcels, [positions[sender] for sender in senders])
-        names = [name[:MAX_NAME_LENGTH] for name in positions]
+        owners, names = senders_of(parcels)
         published = parcels[0].header is not None
         if published and "source" not in ticks.column_names:
             starts = np.cumsum([0] + [len(parcel.ticks) for parcel in parcels[:-1]])
             firsts = np.array([parcel.first for parcel in parcels]) - starts
-            numbers = np.arange(len(ticks)) + _each_tick(parcels, firsts)
-            self._note_senders(ticks, owners, names, unstamped, None)
+            numbers = np.arange(len(ticks)) + each_tick(parcels, firsts)
+            note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, None)
             ticks = with_columns(ticks, source=to_text(owners, names), source_seq=to_arrow(numbers))
             self._guard.append(ticks)
             return
@@ -285,12 +288,12 @@ class Intake:
             assert unnumbered is not None
             unnumbered |= own < 0
             owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
-        self._note_senders(ticks, owners, names, unstamped, unnumbered)
+        note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, unnumbered)
         ticks = sequence(ticks, self._guard.ledger.sources, allow_swaps=False)
         if len(ticks):
             self._guard.append(ticks)
 
-    def _note_offsets(self, parcels: list[_Parcel], ticks: pa.Table, unstamped: Array) -> None:
+    def _note_offsets(self, parcels: list[Parcel], ticks: pa.Table, unstamped: Array) -> None:
         """Without a Publisher's header, a tick's own stamp is the best reading of its clock."""
         message = parcels[-1].message
         if parcels[-1].header is None and message.state == wire.TIMELY and not unstamped[-1]:
@@ -300,40 +303,13 @@ class Intake:
                     int(values(ticks, "recv_time")[-1]) - message.arrival_time
                 )
 
-    def _note_senders(
-        self,
-        ticks: pa.Table,
-        owners: Array,
-        names: list[str],
-        unstamped: Array,
-        unnumbered: Array | None,
-    ) -> None:
-        """Record who sends which symbols, and who sends them without stamps or numbers."""
-        sources = self._guard.ledger.sources
-        positions, symbols = from_text(ticks["symbol"])
-        pairs = owners * len(symbols) + positions
-        few = len(names) * len(symbols) <= len(pairs)
-        ledgers: dict[int, SourceLedger] = {}
-        for pair in (np.flatnonzero(np.bincount(pairs)) if few else np.unique(pairs)).tolist():
-            owner, position = divmod(pair, len(symbols))
-            if owner not in ledgers:
-                room = names[owner] in sources or len(sources) < MAX_SOURCES
-                ledgers[owner] = sources.setdefault(
-                    names[owner] if room else "others", SourceLedger()
-                )
-            ledgers[owner].symbols.add(symbols[position])
-        for owner in np.unique(owners[unstamped]).tolist():
-            ledgers[owner].unstamped = True
-        if unnumbered is not None:
-            for owner in np.unique(owners[unnumbered]).tolist():
-                ledgers[owner].unnumbered = True
-
     def _set_aside(self, message: Message, error: InputError) -> None:
         self._guard.ledger.rejected += 1
+        self.last_rejection = str(error)[:1000].encode(errors="replace").decode()
         row = {
             "arrival_time": pa.array([message.arrival_time], TIME),
             "topic": [message.topic[:1000]],
-            "reason": [str(error)[:1000].encode(errors="replace").decode()],
+            "reason": [self.last_rejection],
             "payload": [message.payload[: wire.KEPT_BYTES]],
         }
         self._guard.writer.stage("rejected", pa.table(row))
@@ -353,10 +329,6 @@ def _require_nanoseconds(times: Array, arrivals: Array) -> None:
                 raise InputError(
                     f"its time is in {unit}, and an integer time must be in nanoseconds"
                 )
-
-
-def _each_tick(parcels: list[_Parcel], per_parcel: list[int] | list[bool] | Array) -> Array:
-    return np.repeat(per_parcel, [len(parcel.ticks) for parcel in parcels])
 
 
 def recover(guard: Guard) -> None:

@@ -45,6 +45,7 @@ class SourceLedger(Struct, omit_defaults=True):
     holes: list[tuple[int, int]] = []  # ranges of numbers that have not come, ends included
     duplicates: int = 0
     lost: int = 0
+    is_files: bool = False  # from `publish`, and so no collector
     unstamped: bool = False
     unnumbered: bool = False
 

@@ -162,6 +162,25 @@ def test_what_a_publisher_no_longer_holds_is_a_gap_and_so_is_its_restart(path):
     assert sg.open(path).status()["ticks"] == 6
 
 
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    ("first_files", "second_files", "symbol", "gaps"),
+    [(False, False, "X", 1), (False, False, "Y", 0), (True, False, "X", 0), (False, True, "X", 0)],
+)
+def test_a_collector_that_comes_back_under_another_name_leaves_a_gap(
+    path, together, first_files, second_files, symbol, gaps
+):
+    def batch(start, name, run, first, files):
+        header = Header(f"feed-{run}", run, first, 20, first, from_files=files)
+        return Message(NOW, "t", wire.encode(table(steady(start, start + 10, name)), header))
+
+    messages = [batch(0, "X", "a", 1, first_files)]
+    messages += [batch(11 + 10 * n, symbol, "b", 1 + 20 * n, second_files) for n in (0, 1)]
+    take(path, *([messages] if together else [[message] for message in messages]))
+    found = [(gap["cause"], gap["end_time"]) for gap in query(path, "FROM gaps")]
+    assert found == [("loss", START + 11 * S)] * gaps
+
+
 def test_files_are_never_taken_past_a_hole(path):
     batches = [published(first, 2, oldest=first, from_files=True) for first in (1, 3, 5)]
     assert take(path, batches[::2]).confirmations == {"a": Answer(2)}

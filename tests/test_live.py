@@ -124,6 +124,7 @@ def test_publishing_a_new_symbol_behind_cleared_folds_is_refused(path, tmp_path,
     cli("publish", tmp_path / "X", "--broker", broker.url)
     done = cli("publish", tmp_path / "old", "--broker", broker.url, status=2)
     assert "took 0 ticks" in done.stderr and "would leave it out" in done.stderr
+    guard.until(lambda: "would leave it out" in guard.log)
     cli("publish", tmp_path / "new", "--broker", broker.url)
     guard.stop()
     assert list(sg.open(path).status()["symbols"]) == ["X", "new"]

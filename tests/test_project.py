@@ -22,7 +22,7 @@ LAYERS = [
     "engine sources surveying",
     "validation",
     "store",
-    "admission completing recording recovery folding intake guard",
+    "admission completing recording recovery folding parcels intake guard",
     "overlap distributing ingesting rebuilding",
     "proof",
     "evaluation",

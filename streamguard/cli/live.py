@@ -101,7 +101,7 @@ def publish(
     broker: Annotated[str, Option(help=_BROKER_HELP)],
     speed: Annotated[str, Option(metavar="N|max", help="Times as fast as the ticks came.")] = "max",
     wait: Annotated[
-        str, Option(help="How long to wait for a silent guard. With 0s, none is needed.")
+        str, Option(help="How long to wait for a silent guard. With 0s, ticks can be lost unseen.")
     ] = "15s",
     topic_prefix: Annotated[str, Option(help="The topic's first levels.")] = "ticks",
     *,
@@ -119,7 +119,7 @@ def publish(
     found = find_files(files, reader)
     with progress_bar("publishing") as progress:
         result = publish(found, address, pace, patience, topic_prefix, progress)
-    outcome = "No guard was waited for."
+    outcome = "No guard was waited for, so check that its store has them."
     if result.in_store is not None:
         outcome = f"The guard has committed them, and its store has {result.in_store:,} in all."
     print(f"Published {counted(result.ticks, 'tick')} to {address}. {outcome}")

@@ -78,7 +78,11 @@ def _log_news(service: Service, ended: threading.Event) -> None:
                 )
                 log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
-                log.warning("set aside %d bad message(s); see the view rejected_messages", rejected)
+                log.warning(
+                    "set aside %s in rejected_messages. The latest: %r",
+                    counted(rejected, "message"),
+                    service.pipeline.intake.last_rejection,
+                )
             if now["failure"] and now["failure"] != before["failure"]:
                 log.error("%s. Ticks are still stored", now["failure"])
             seen, all_ignored = head, head.ledger().ignored

@@ -84,9 +84,9 @@ def publish(
             )
         if patience and outbox.confirmed < result.ticks:
             raise InputError(
-                f"{broker} has the ticks, but no guard confirmed "
+                f"the ticks went to {broker}, but no guard confirmed "
                 f"{result.ticks - outbox.confirmed:,} of them. Is `streamguard run` listening "
-                f"there? {_AGAIN}. To publish without waiting for a guard, give --wait 0s"
+                f"there? {_AGAIN}"
             )
         result.in_store = publisher.await_commit() if patience else None
         if patience and result.in_store is None:

@@ -158,7 +158,8 @@ def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
     if delayed := sum(symbol.delayed_trades for symbol in ledger.symbols.values()):
         yield (
             f"{delayed:,} trades came over max_lateness behind their symbol's quotes. Features "
-            "count them from when they came, as a live model would have."
+            "count them from when they came, as a live model would have. If they are history or "
+            "were sent twice, those features are wrong: load the files into a new store."
         )
     behind = [
         name for name, clock in clocks.items() if clock + spec.max_lag < (ledger.watermark or clock)
