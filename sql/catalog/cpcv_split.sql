@@ -9,10 +9,7 @@ WITH _given AS (
             WHEN list_min(test_groups) >= 1 AND list_max(test_groups) <= n_groups THEN test_groups
             ELSE error('test_groups must be a list of groups from 1 to n_groups')
         END AS _tested,
-        CASE
-            WHEN epoch_ns(embargo::INTERVAL) < 0 THEN error('the embargo is negative')
-            ELSE coalesce(epoch_ns(embargo::INTERVAL), $embargo)
-        END AS _embargo
+        {{embargo}} AS _embargo
 ), usable AS (
     SELECT s.* EXCLUDE (snapshot) FROM $stored_samples AS s WHERE s.outcome <> 'censored'
 ), instants AS (

@@ -9,11 +9,7 @@ WITH _given AS (
             ELSE error('test_start is null, or later than test_end')
         END AS _from,
         coalesce({{utc: test_end}}, 'infinity') AS _until,
-        CASE
-            WHEN embargo IS NULL THEN $embargo
-            WHEN epoch_ns(embargo::INTERVAL) >= 0 THEN epoch_ns(embargo::INTERVAL)
-            ELSE error('the embargo is negative')
-        END AS _embargo
+        {{embargo}} AS _embargo
 ), marked AS (
     SELECT s.* EXCLUDE (snapshot), s.t0 >= {{given: from}} AND s.t0 < {{given: until}} AS _is_test
     FROM $stored_samples AS s

@@ -19,8 +19,8 @@ WITH _given AS (SELECT $2), based AS NOT MATERIALIZED (
             WHEN half_life IS NOT NULL AND decay <> 'exponential' THEN error('half_life goes with decay := ''exponential''')
             WHEN oldest IS NOT NULL AND decay <> 'linear' THEN error('oldest goes with decay := ''linear''')
             WHEN decay = 'none' THEN 1.0
-            WHEN decay = 'linear' AND coalesce(oldest, $oldest) BETWEEN 0 AND 1 THEN
-                coalesce(oldest, $oldest) + (1 - coalesce(oldest, $oldest))
+            WHEN decay = 'linear' AND {{oldest}} BETWEEN 0 AND 1 THEN
+                {{oldest}} + (1 - {{oldest}})
                     * ((sum(_uniqueness) OVER (ORDER BY based.t0))::DOUBLE
                         / (SELECT sum(_uniqueness) FROM based)::DOUBLE)
             WHEN decay = 'exponential' AND {{half_life}} > 0 THEN

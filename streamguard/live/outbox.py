@@ -116,20 +116,20 @@ class Outbox:
 
     def wait_until(self, condition: Callable[[], bool], patience: float) -> bool:
         """Wait while the guard keeps confirming, and for `patience` seconds after its last word."""
-        with self.changed:
-            while not condition():
-                remaining = self.progressed_at + patience - time.monotonic()
-                if remaining <= 0:
-                    return False
-                self.changed.wait(remaining)
-        return True
+        return self._wait(condition, lambda: self.progressed_at + patience)
 
     def wait_for_broker(self) -> bool:
         """Wait until it has every batch. False once it has acknowledged none for a while."""
         began = time.monotonic()
+        return self._wait(
+            lambda: self.all_with_broker,
+            lambda: max(began, self._acknowledged_at) + _BROKER_SECONDS,
+        )
+
+    def _wait(self, condition: Callable[[], bool], deadline: Callable[[], float]) -> bool:
         with self.changed:
-            while not self.all_with_broker:
-                remaining = max(began, self._acknowledged_at) + _BROKER_SECONDS - time.monotonic()
+            while not condition():
+                remaining = deadline() - time.monotonic()
                 if remaining <= 0:
                     return False
                 self.changed.wait(remaining)

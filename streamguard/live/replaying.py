@@ -82,14 +82,16 @@ def publish(
             raise InputError(
                 f"the guard took {outbox.confirmed:,} ticks, and refused the next: {outbox.refusal}"
             )
-        if patience and outbox.confirmed < result.ticks:
+        if not patience:
+            return result
+        if outbox.confirmed < result.ticks:
             raise InputError(
                 f"the ticks went to {broker}, but no guard confirmed "
                 f"{result.ticks - outbox.confirmed:,} of them. Is `streamguard run` listening "
                 f"there? {_AGAIN}"
             )
-        result.in_store = publisher.await_commit() if patience else None
-        if patience and result.in_store is None:
+        result.in_store = publisher.await_commit()
+        if result.in_store is None:
             raise InputError(
                 "the guard has the ticks on disk, but has not committed them in time, so readers "
                 "cannot see them yet. Is it still running?"
