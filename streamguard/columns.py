@@ -86,6 +86,20 @@ def to_arrow(
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(data)])
 
 
+def reader_of(data: bytes | memoryview) -> pa.BufferReader:
+    """For Arrow's threaded readers, over memory of Arrow's own.
+
+    Their threads let go of the input after the call has returned. For Python's memory that takes
+    the GIL, which aborts a process that has begun to exit (Arrow issue 34314).
+    """
+    if isinstance(data, memoryview) and isinstance(data.obj, pa.Buffer):
+        start = pa.py_buffer(data).address - data.obj.address
+        return pa.BufferReader(data.obj.slice(start if len(data) else 0, len(data)))
+    copy = pa.allocate_buffer(len(data))
+    memoryview(copy).cast("B")[:] = data
+    return pa.BufferReader(copy)
+
+
 def nan_as_null(values: Array) -> pa.Array:
     return to_arrow(values, valid=values == values)
 

@@ -29,6 +29,7 @@ from test_formats import write, zipped
 
 import streamguard as sg
 from streamguard import limits
+from streamguard.columns import reader_of
 from streamguard.sources import merging
 from streamguard.sources.finished import read_finished
 
@@ -439,3 +440,15 @@ def test_an_unnamed_pandas_index_is_the_time_only_if_it_holds_times(path, tmp_pa
     getattr(frame.drop(columns="time").iloc[[0, 1, 5]], save)(tmp_path / "counts")
     with pytest.raises(sg.InputError, match="'time' is missing"):
         sg.ingest(tmp_path / "other", tmp_path / "counts")
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 6), (2, 5), (6, 6)])
+@pytest.mark.parametrize("in_arrow", [True, False])
+def test_arrows_threads_are_given_no_python_object_to_let_go_of(in_arrow, start, stop):
+    """One that does so while the process exits aborts it."""
+    block = memoryview(pa.allocate_buffer(6) if in_arrow else bytearray(6)).cast("B")
+    block[:] = b"abcdef"
+    part = block[start:stop]
+    reader = reader_of(part)
+    part.release()  # BufferError if the reader still holds it
+    assert reader.read() == b"abcdef"[start:stop]

@@ -1,5 +1,6 @@
 """The first check: the store's files match its hash chain, and a set matches its certificate."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -68,7 +69,7 @@ def read_export(path: Path) -> Export:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
-        with path.open("rb") as raw:
+        with pa.OSFile(os.fsencode(path)) as raw:
             file = pq.ParquetFile(raw)
             if (found := claims_and_hash(file)) is None:
                 raise DamagedStore(f"{path} has no certificate. `streamguard export` writes one")

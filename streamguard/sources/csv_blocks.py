@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from streamguard.casting import convert
-from streamguard.columns import Array, make_table, present, to_numpy, whole
+from streamguard.columns import Array, make_table, present, reader_of, to_numpy, whole
 from streamguard.errors import InputError, RowError
 from streamguard.limits import MAX_LINE_BYTES
 from streamguard.sources.batch import Batch
@@ -178,7 +178,7 @@ class _Parser:
 
     def _read(self, block: bytes | memoryview, types: dict[int, pa.DataType]) -> pa.Table:
         table = arrow_csv.read_csv(
-            pa.BufferReader(block),
+            reader_of(block),
             arrow_csv.ReadOptions(
                 column_names=[str(at) for at in range(self._width)], block_size=MAX_LINE_BYTES
             ),

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from streamguard.casting import without_row
+from streamguard.columns import reader_of
 from streamguard.errors import InputError
 from streamguard.limits import MAX_LINE_BYTES
 from streamguard.plain import TickReader
@@ -55,7 +56,7 @@ def _text_fields(block: memoryview) -> list[str]:
 
 def _read(block: bytes | memoryview, texts: list[str]) -> pa.Table:
     return arrow_json.read_json(
-        pa.BufferReader(block),
+        reader_of(block),
         arrow_json.ReadOptions(block_size=MAX_LINE_BYTES),
         arrow_json.ParseOptions(explicit_schema=pa.schema(dict.fromkeys(texts, pa.string()))),
     )

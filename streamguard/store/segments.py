@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import from_text, to_arrow, to_numpy
+from streamguard.columns import from_text, reader_of, to_arrow, to_numpy
 from streamguard.errors import DamagedStore
 from streamguard.hours import Calendar
 from streamguard.store.files import write_durably
@@ -84,7 +84,7 @@ def checked_contents(root: Path, segment: Segment) -> bytes:
 
 def read_segment(root: Path, segment: Segment) -> pa.Table:
     """The rows, checked against the hash so that damage is never copied onward."""
-    source = pa.BufferReader(checked_contents(root, segment))
+    source = reader_of(checked_contents(root, segment))
     metadata = pq.read_metadata(source)
     words = [name for name in metadata.schema.names if name in _WORDS]
     return pq.ParquetFile(source, metadata=metadata, read_dictionary=words).read()

@@ -120,7 +120,7 @@ def in_utc(table: pa.Table) -> pa.Table:
 
 def _is_export(path: Path) -> bool:
     """One that has been edited is the user's own work, though it may still carry a certificate."""
-    with suppress(pa.ArrowException, OSError, ValueError), path.open("rb") as raw:
+    with suppress(pa.ArrowException, OSError, ValueError), pa.OSFile(os.fsencode(path)) as raw:
         if found := certificate.claims_and_hash(pq.ParquetFile(raw)):
             claims, digest = found
             return claims.content_sha256 == digest
