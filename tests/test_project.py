@@ -1,10 +1,13 @@
 """The project's own promises: its layers, its docs, and the stores that it has written."""
 
 import ast
+import graphlib
 import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from itertools import chain
 
 import pyarrow.csv as arrow_csv
 import pytest
@@ -12,36 +15,69 @@ from support import ROOT, START, S, query, steady
 
 import streamguard as sg
 from streamguard.sources.simulation import simulate
-from streamguard.spec import FEATURE_KINDS
+from streamguard.spec.spec import FEATURE_KINDS
 
-# A module may import from its own layer and from those above it in this list.
-LAYERS = [
-    "errors limits codes text times columns casting user_code",
-    "spec custom ledger stamps stamp_shapes tick_fields headers book_messages hours workers",
-    "external ticks plain sequencing",
-    "engine sources surveying",
-    "validation",
-    "store",
-    "admission completing recording recovery folding parcels intake guard",
-    "overlap distributing ingesting rebuilding",
-    "proof",
-    "evaluation",
-    "live",
-    "cli __main__",
-]
+PACKAGE = ROOT / "streamguard"
 
 
-def test_imports_point_one_way():
-    rank = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
-    wrong = []
-    for path in (ROOT / "streamguard").rglob("*.py"):
-        own = path.relative_to(ROOT / "streamguard").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("streamguard"):
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    if name != "__version__" and rank[name] > rank[own]:
-                        wrong.append(f"{path.relative_to(ROOT)} imports {name}")
-    assert wrong == []
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_by(path):
+    """Every dotted name that a file imports, also inside functions and for type checking."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, path
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def module_graph():
+    paths = {name_of(path): path for path in PACKAGE.glob("*/**/*.py")}
+    return {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imported_by(path)}
+        & paths.keys()
+        for module, path in paths.items()
+    }
+
+
+def test_each_package_imports_only_from_those_above_it_in_the_docs():
+    table = (ROOT / "docs/architecture.md").read_text().partition("| Package |")[2].split("\n\n")[0]
+    layers = re.findall(r"(?m)^\| `(\w+)/` \|", table)
+    assert sorted(layers) == sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+    assert sorted(path.name for path in PACKAGE.glob("*.py")) == ["__init__.py", "__main__.py"]
+    upward = [
+        f"{module} imports {other}"
+        for module, others in module_graph().items()
+        for other in others
+        if layers.index(other.split(".")[1]) > layers.index(module.split(".")[1])
+    ]
+    assert upward == []
+
+
+def test_no_modules_import_each_other():
+    graphlib.TopologicalSorter(module_graph()).prepare()  # It raises on a cycle, and names it.
+
+
+def test_no_two_classes_share_a_name():
+    found = [re.findall(r"(?m)^class (\w+)", path.read_text()) for path in PACKAGE.rglob("*.py")]
+    assert [name for name, count in Counter(chain(*found)).items() if count > 1] == []
+
+
+def test_tests_mirror_the_packages_and_import_no_other_test():
+    for path in ROOT.glob("tests/*/test_*.py"):
+        assert (PACKAGE / path.parent.name).is_dir(), path
+    for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("scripts/**/*.py")]:
+        assert [name for name in imported_by(path) if name.startswith("test_")] == [], path
+
+
+def test_a_package_never_hides_the_function_of_its_name():
+    names = ("ingest", "verify", "audit")
+    program = "; ".join(f"import streamguard.{name}" for name in names)
+    program += f"; assert all(callable(getattr(streamguard, name)) for name in {names})"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def blocks(page, language):

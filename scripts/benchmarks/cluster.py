@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pyarrow.parquet as pq
-from test_cluster import Cluster
+from dask_cluster import Cluster
 
 import streamguard as sg
 from benchmarks.ingest import START, SYMBOLS

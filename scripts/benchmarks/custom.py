@@ -7,8 +7,8 @@ import numpy as np
 
 import streamguard as sg
 from benchmarks.measure import cpu_seconds, report
-from streamguard.engine.windows import WindowFeatures
-from streamguard.hours import Calendar
+from streamguard.guard.window_features import WindowFeatures
+from streamguard.spec.hours import Calendar
 
 TICKS, EVERY = 5_000_000, 10
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.measure import cpu_seconds, in_peer, report
 from streamguard import Spec
-from streamguard.columns import make_table, to_arrow
+from streamguard.core.arrow import make_table, to_arrow
 from streamguard.engine.driver import Engine, make_feed
 
 TICKS, EVERY, SIGMA = 5_000_000, 10, 1e-4

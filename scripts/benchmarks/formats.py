@@ -25,9 +25,9 @@ from isal import igzip
 
 import streamguard as sg
 from benchmarks.measure import cpu_seconds, report, seconds
+from streamguard.ingest.dry_run import survey
 from streamguard.store.head import read_head
 from streamguard.store.segments import read_table, write_segment
-from streamguard.surveying import survey
 
 START_MS = 1_714_570_200_000  # 2024-05-01T13:30:00Z
 # About 100 ticks a second, with prices in cents that wander by one at a time.

@@ -16,9 +16,9 @@ from support import write_spec
 import streamguard as sg
 from benchmarks.ingest import START, SYMBOLS
 from benchmarks.measure import report
-from streamguard.sources.messages import Header, encode
 from streamguard.sources.simulation import simulate
 from streamguard.store.head import read_head
+from streamguard.ticks.messages import Header, encode
 
 BARE = """
 import asyncio, os, sys, aiomqtt

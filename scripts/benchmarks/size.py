@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import streamguard as sg
 from benchmarks.ingest import SYMBOLS, ingest
 from benchmarks.measure import COMMAND, process, report
-from streamguard.columns import TIME, to_arrow, to_numpy
-from streamguard.hours import list_sessions
+from streamguard.core.arrow import TIME, to_arrow, to_numpy
+from streamguard.core.times import parse_time
 from streamguard.sources.simulation import simulate
-from streamguard.times import parse_time
+from streamguard.spec.hours import list_sessions
 
 ONLY_BY_NAME = True
 SPEC = """

@@ -16,7 +16,7 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import streamguard as sg
-from streamguard.evaluation.desk import HORIZON_MINUTES, MINUTE_VOLATILITY, simulate_desk
+from streamguard.evaluation.simulated_desk import HORIZON_MINUTES, MINUTE_VOLATILITY, simulate_desk
 
 
 class Oracle(RegressorMixin, BaseEstimator):

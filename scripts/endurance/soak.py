@@ -10,13 +10,13 @@ import psutil
 from benchmarks.ingest import START, SYMBOLS
 
 import streamguard as sg
-from streamguard.intake import Intake
-from streamguard.sources.messages import Header, Message, encode
+from streamguard.guard.inbox import Inbox
 from streamguard.sources.simulation import simulate
-from streamguard.store import journal, sweeping
+from streamguard.store import cleanup, journal
+from streamguard.ticks.messages import Header, Message, encode
 
 DAY, TICKS_PER_DAY, COMMITS_PER_DAY = 86_400 * 10**9, 936_000, 26  # 6.5 hours, a tick a second each
-sweeping.GRACE_SECONDS = 0  # Ten seconds would be many simulated days.
+cleanup.GRACE_SECONDS = 0  # Ten seconds would be many simulated days.
 
 
 def restart_seconds(store, copy):
@@ -34,7 +34,7 @@ def restart_seconds(store, copy):
 def main(folder, days):
     store, step, measured = folder / "store", TICKS_PER_DAY // COMMITS_PER_DAY, []
     with sg.Guard(store) as guard:
-        intake, log = Intake(guard), journal.Journal(store, 0)
+        inbox, log = Inbox(guard), journal.Journal(store, 0)
         print("day  memory MB  restart s  files")
         for day in range(days):
             ticks = simulate(SYMBOLS, START + day * DAY, TICKS_PER_DAY, 40, day)
@@ -43,7 +43,7 @@ def main(folder, days):
                 group = [
                     Message(time.time_ns(), "ticks/feed", encode(ticks.slice(start, step), header))
                 ]
-                intake.accept(log.append(group), group)
+                inbox.accept(log.append(group), group)
                 guard.commit()
                 log.trim(guard.ledger.journal)
             guard.writer.finish_compaction()

@@ -10,11 +10,11 @@ from typer import Argument, Option
 
 from streamguard.cli import options
 from streamguard.cli.output import print_json, progress_bar
-from streamguard.errors import InputError
-from streamguard.user_code import load_object
+from streamguard.core.errors import InputError
+from streamguard.core.user_code import load_object
 
 if TYPE_CHECKING:
-    from streamguard.plain import TickReader
+    from streamguard.ticks.reader import TickReader
 
 _PIPELINE, _TABLE = "For a pipeline", "For a table"
 
@@ -58,7 +58,7 @@ def audit(
     reader: "TickReader",
 ) -> None:
     """Look for leaks in a pipeline, run on tick files, or in a finished table."""
-    from streamguard.proof.audit import audit, audit_pipeline
+    from streamguard.audit.audit import audit, audit_pipeline
 
     report: Any
     ignore, unproven = ignore or [], False
@@ -107,8 +107,8 @@ def load_pipeline(target: str) -> Any:
 
 
 def _table(target: str) -> Any:
-    from streamguard.sources.finished import read_finished
+    from streamguard.sources.labelled_table import read_labelled_table
 
     if target.lower().endswith((".sql", ".py")) or ".py:" in target:
         raise InputError(f"a pipeline is audited on ticks: streamguard audit {target} FILE...")
-    return read_finished(Path(target))
+    return read_labelled_table(Path(target))

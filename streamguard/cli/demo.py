@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from streamguard.cli import options
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from streamguard.plain import TickReader
-    from streamguard.sources.files import TickFile
-    from streamguard.spec import Spec
+    from streamguard.sources.tick_file import TickFile
+    from streamguard.spec.spec import Spec
+    from streamguard.ticks.reader import TickReader
 
 _SYMBOLS = ["ACME", "BOLT", "CORE"]
 _START, _HOURS, _TICKS_PER_SECOND = "2024-05-01T13:30:00Z", 3.1, 24
@@ -41,14 +41,14 @@ def demo(
 ) -> None:
     """Stream a simulated order book, or your files, through a guard, and judge a model on it."""
     from streamguard.cli.output import verdict_text
-    from streamguard.cli.reading import sql
-    from streamguard.plain import TickReader
-    from streamguard.proof.verify import verify
-    from streamguard.sources.files import find_files
+    from streamguard.cli.store import sql
+    from streamguard.core.times import parse_time
     from streamguard.sources.simulation import simulate
-    from streamguard.spec import DEFAULT_SPEC
+    from streamguard.sources.tick_file import find_files
+    from streamguard.spec.spec import DEFAULT_SPEC
     from streamguard.store.reader import Store
-    from streamguard.times import parse_time
+    from streamguard.ticks.reader import TickReader
+    from streamguard.verify.checks import verify
 
     chosen, found = options.load_spec(spec), find_files(files or [], reader)
     folder = _new_folder(folder)
@@ -110,11 +110,11 @@ def _as_files(ticks: "pa.Table", folder: Path) -> list[Path]:
 def _evaluate(store: Path, report: Path) -> None:
     from streamguard.cli.output import progress_bar
     from streamguard.evaluation import require_ml_extra
-    from streamguard.evaluation.summary import leakage_gap
+    from streamguard.evaluation.findings_text import leakage_gap
 
     try:
         require_ml_extra("The report")
-        from streamguard.evaluation.evaluating import evaluate
+        from streamguard.evaluation.evaluate import evaluate
 
         with progress_bar("fitting") as progress:
             result = evaluate(store, cpcv=(4, 2), progress=progress)
@@ -142,11 +142,11 @@ def _stream(store: Path, files: "list[TickFile]", spec: "Spec | None", speed: fl
     import time
     from concurrent.futures import ThreadPoolExecutor
 
+    from streamguard.core.times import format_time, parse_time
     from streamguard.live.embedded import embedded_broker
-    from streamguard.live.replaying import publish
+    from streamguard.live.publish_files import publish
     from streamguard.live.service import Service, Settings
     from streamguard.store.reader import Store
-    from streamguard.times import format_time, parse_time
 
     def show_folds(shown: int) -> int:
         folds = Store(store).folds()

@@ -11,9 +11,10 @@ from typer import Argument, Option
 from streamguard.cli.audit import load_pipeline
 from streamguard.cli.options import Json, Scheduler
 from streamguard.cli.output import note, print_json, progress_bar
-from streamguard.errors import InputError
-from streamguard.evaluation import report_path, require_ml_extra
-from streamguard.user_code import load_object
+from streamguard.core.errors import InputError
+from streamguard.core.user_code import load_object
+from streamguard.evaluation import require_ml_extra
+from streamguard.views.report import report_path
 
 
 def _in(panel: str, help: str, *names: str, **more: Any) -> Any:
@@ -79,8 +80,8 @@ def evaluate(
 ) -> None:
     """Deploy, fix or shelve a model: the leakage gap, the edge after costs, and a report."""
     require_ml_extra("evaluate")
-    from streamguard.evaluation.evaluating import evaluate
-    from streamguard.proof.audit import audit_pipeline
+    from streamguard.audit.audit import audit_pipeline
+    from streamguard.evaluation.evaluate import evaluate
 
     if output is not None:
         report_path(output)
@@ -149,8 +150,8 @@ def retrain(
 ) -> None:
     """Fit and save a fold's model, and score earlier ones. For `run --on-retrain`."""
     require_ml_extra("retrain")
-    from streamguard.evaluation import retraining
-    from streamguard.evaluation.summary import optional
+    from streamguard.evaluation import retrain as retraining
+    from streamguard.evaluation.findings_text import optional
     from streamguard.store.reader import Store
 
     chosen = Store(store).fold(fold)

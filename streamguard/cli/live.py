@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from streamguard.cli import options
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
 
 if TYPE_CHECKING:
-    from streamguard.plain import TickReader
+    from streamguard.ticks.reader import TickReader
 
 _BROKER_HELP = "mqtt://HOST:PORT or mqtts://HOST:PORT"
 
@@ -47,11 +47,11 @@ def run(
     """Take ticks from a broker until stopped. Makes the store if there is none."""
     import signal
 
-    from streamguard.cli.watching import watching
+    from streamguard.cli.watch import watching
+    from streamguard.core.times import SECOND, Duration
     from streamguard.live.broker import Broker
     from streamguard.live.metrics import serving_metrics
     from streamguard.live.service import Service, Settings
-    from streamguard.times import SECOND, Duration
 
     chosen = options.load_spec(spec)
     with ExitStack() as stack:
@@ -109,11 +109,11 @@ def publish(
 ) -> None:
     """Send tick files to a broker with their own times, and wait for a guard to commit them."""
     from streamguard.cli.output import progress_bar
+    from streamguard.core.text import counted
+    from streamguard.core.times import SECOND, Duration
     from streamguard.live.broker import Broker
-    from streamguard.live.replaying import publish
-    from streamguard.sources.files import find_files
-    from streamguard.text import counted
-    from streamguard.times import SECOND, Duration
+    from streamguard.live.publish_files import publish
+    from streamguard.sources.tick_file import find_files
 
     pace, patience, address = parse_speed(speed), Duration(wait) / SECOND, Broker.at(broker)
     found = find_files(files, reader)

@@ -9,20 +9,21 @@ from typing import Annotated
 import typer
 
 from streamguard import __version__
-from streamguard.cli import audit, demo, evaluate, live, loading, plan, reading
-from streamguard.errors import StreamguardError
+from streamguard.cli import audit, demo, evaluate, ingest, live, plan, rebuild, store
+from streamguard.core import errors
+from streamguard.core.errors import StreamguardError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     demo.demo,
-    loading.ingest,
+    ingest.ingest,
     live.run,
     live.publish,
-    reading.status,
-    reading.sql,
-    reading.export,
-    reading.verify,
-    loading.rebuild,
+    store.status,
+    store.sql,
+    store.export,
+    store.verify,
+    rebuild.rebuild,
     audit.audit,
     plan.plan,
     evaluate.evaluate,
@@ -59,6 +60,7 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    errors.in_command = True
     try:
         app(prog_name="streamguard")
     except StreamguardError as error:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
 
 if TYPE_CHECKING:
-    from streamguard.spec import Spec
+    from streamguard.spec.spec import Spec
 
 _PANEL = "What the files do not say"
 _FILES = "Tick files, folders or globs."
@@ -47,7 +47,7 @@ _READING: list[tuple[str, Any, str | None, str]] = [
 
 
 def load_spec(path: Path | None) -> Spec | None:
-    from streamguard.spec import Spec
+    from streamguard.spec.spec import Spec
 
     return None if path is None else Spec.load(path)
 
@@ -64,7 +64,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_reader(**arguments: Any) -> None:
-        from streamguard.plain import TickReader
+        from streamguard.ticks.reader import TickReader
 
         given = {name: arguments.pop(name) for name, *_ in _READING}
         columns = pairs(given.pop("column"), "--column", "PLAIN=OWN", "bid=BestBuy")

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from streamguard.text import counted, table
-from streamguard.times import SECOND, format_duration
+from streamguard.core.text import counted, table
+from streamguard.core.times import SECOND, format_duration
 
 
 def print_json(value: Any) -> None:

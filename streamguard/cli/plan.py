@@ -7,8 +7,8 @@ from typer import Option
 
 from streamguard.cli.options import Json
 from streamguard.cli.output import print_json
-from streamguard.errors import InputError
-from streamguard.text import counted, table
+from streamguard.core.errors import InputError
+from streamguard.core.text import counted, table
 
 _MARKS = {"train": ".", "test": "T", "purged": "x", "embargoed": "e"}
 _LEGEND = "   ".join(f"{mark} {role}" for role, mark in _MARKS.items())
@@ -37,7 +37,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Work out purges, embargoes, splits and paths, with no data."""
-    from streamguard.validation.planning import plan_cpcv, plan_split
+    from streamguard.validation.plan import plan_cpcv, plan_split
 
     labels = (
         None if rows is None or horizon is None or embargo is None else (rows, horizon, embargo)

@@ -4,38 +4,39 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.engine import books, labels
+from streamguard.core.arrow import Array
+from streamguard.core.jit import SOURCES_HASH, kernel, part
+from streamguard.engine import labels
 from streamguard.engine import layout as at
-from streamguard.engine.compiling import SOURCES_HASH, kernel, part
-from streamguard.engine.layout import FOREVER, MID, NEVER, Book, Output
+from streamguard.engine.layout import FOREVER, MID, NEVER, Memory, Output
+from streamguard.engine.memory import new_memory, with_room
 
 
 @part
 def _settle(
-    book: Book, output: Output, t0: Array, barriers: Array, horizon: int, time: int, gap: bool
+    memory: Memory, output: Output, t0: Array, barriers: Array, horizon: int, time: int, gap: bool
 ) -> bool:
     """Open, expire and mature labels up to a tick at `time`. False if the ring is full."""
-    state = book.state[0]
+    state = memory.state[0]
     while True:
         number = state.label_tail
         opening = number < len(t0) and t0[number] <= time
         until = t0[number] if opening else time
         if gap:
             labels.censor(state)
-        labels.expire(book, horizon, until)
-        labels.mature(book, output, horizon, until, time + 1)
+        labels.expire(memory, horizon, until)
+        labels.mature(memory, output, horizon, until, time + 1)
         if not opening:
             return True
-        if number - state.label_head == len(book.labels):
+        if number - state.label_head == len(memory.labels):
             return False
         own = min(number, len(barriers) - 1)
-        labels.open_label(book, until, barriers[own, 0], barriers[own, 1])
+        labels.open_label(memory, until, barriers[own, 0], barriers[own, 1])
 
 
 def _compile(sources_hash: str) -> Callable[..., int]:
     def run(
-        book: Book,
+        memory: Memory,
         output: Output,
         time: Array,
         price: Array,
@@ -47,22 +48,22 @@ def _compile(sources_hash: str) -> Callable[..., int]:
     ) -> int:
         """Take the ticks from `start` on, and return the first that there was no room for."""
         _ = sources_hash
-        state = book.state[0]
+        state = memory.state[0]
         due = NEVER  # when the next label opens or matures
         for row in range(start, len(time)):
             now = time[row]
             # A label before the first price has no entry, which is as good as a gap.
             gap = row == 0 or now - time[row - 1] > max_gap
             if now >= due or gap:
-                if not _settle(book, output, t0, barriers, horizon, now, gap):
+                if not _settle(memory, output, t0, barriers, horizon, now, gap):
                     return row
                 if state.label_head == len(t0):
                     break
                 due = t0[state.label_tail] if state.label_tail < len(t0) else FOREVER
                 due = min(due, t0[state.label_head] + horizon)
             if row + 1 == len(time) or time[row + 1] > now:
-                book.readings[MID] = price[row]
-                labels.touch(book, now)
+                memory.readings[MID] = price[row]
+                labels.touch(memory, now)
         return len(time)
 
     return kernel(run)
@@ -84,7 +85,9 @@ def label_prices(
         floats=np.zeros((at.FIRST_FEATURE, len(t0))),
         gaps=np.zeros(0, at.GAP),
     )
-    book, row = books.new_book(0), 0
-    while (row := _run(book, output, time, price, t0, barriers, horizon, max_gap, row)) < len(time):
-        book = books.with_room(book)
+    memory, row = new_memory(0), 0
+    while (row := _run(memory, output, time, price, t0, barriers, horizon, max_gap, row)) < len(
+        time
+    ):
+        memory = with_room(memory)
     return output

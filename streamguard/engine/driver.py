@@ -8,8 +8,8 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes, limits
-from streamguard.columns import (
+from streamguard.core import limits
+from streamguard.core.arrow import (
     TIME,
     Array,
     frozen,
@@ -19,15 +19,17 @@ from streamguard.columns import (
     to_numpy,
     to_text,
 )
-from streamguard.engine import books, step
+from streamguard.core.times import LONGEST, UNITS
 from streamguard.engine import layout as at
-from streamguard.engine.depth import depth_features
+from streamguard.engine import step
+from streamguard.engine.book_builder import depth_features
 from streamguard.engine.grouping import Span
-from streamguard.engine.layout import BPS, NEVER, Book, Feed, Output
-from streamguard.hours import Calendar
-from streamguard.spec import DEPTH_KINDS, FEATURE_KINDS, Spec
-from streamguard.ticks import NUMBERS
-from streamguard.times import LONGEST, UNITS
+from streamguard.engine.layout import BPS, NEVER, Feed, Memory, Output
+from streamguard.engine.memory import copy_without_labels, new_memory, open_slots, with_room
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import DEPTH_KINDS, FEATURE_KINDS, Spec
+from streamguard.ticks import codes
+from streamguard.ticks.batches import NUMBERS
 
 Sink = Callable[[pa.Table], None]
 
@@ -41,7 +43,7 @@ def _discard(table: pa.Table) -> None:
 
 
 class Engine:
-    """Keeps a book for each symbol, and hands matured samples and ended gaps to its sinks."""
+    """Keeps a memory for each symbol, and hands matured samples and ended gaps to its sinks."""
 
     def __init__(
         self,
@@ -50,10 +52,10 @@ class Engine:
         on_gaps: Sink = _discard,
         calendar: Calendar | None = None,
     ) -> None:
-        """With a calendar, the books run on its trading clock. Tables keep to the wall's."""
+        """With a calendar, the memories run on its trading clock. Tables keep to the wall's."""
         self.spec, self.calendar = spec, calendar or Calendar()
         self._sessions = self.calendar.for_kernel()
-        self.books: dict[str, Book] = {}
+        self.memories: dict[str, Memory] = {}
         self.on_samples = on_samples
         self.on_gaps = on_gaps
         self._rules = _rules(spec)
@@ -109,11 +111,11 @@ class Engine:
 
     def take(self, feed: Feed, symbol: str, start: int, stop: int) -> None:
         """Take some rows of one symbol. What they give may wait for `flush`."""
-        if symbol not in self.books:
-            self.books[symbol] = books.new_book(len(self._features))
+        if symbol not in self.memories:
+            self.memories[symbol] = new_memory(len(self._features))
         while True:
-            book, output = self.books[symbol], self._output
-            start = step.run(self._rules, self._features, book, feed, output, start, stop)
+            memory, output = self.memories[symbol], self._output
+            start = step.run(self._rules, self._features, memory, feed, output, start, stop)
             samples, gaps = output.written.tolist()
             self._calls.append((symbol, samples, gaps))
             if start == stop:
@@ -121,7 +123,7 @@ class Engine:
             if samples == _OUTPUT_ROWS or gaps == _OUTPUT_GAPS:
                 self.flush()
             else:
-                self.books[symbol] = books.with_room(book)
+                self.memories[symbol] = with_room(memory)
 
     def flush(self) -> None:
         calls, self._calls = self._calls, []
@@ -142,39 +144,39 @@ class Engine:
     def peek(self, symbol: str, time: int) -> tuple[Array, Array]:
         """The `t0` and features of the samples that a quote at `time` would take.
 
-        The kernel is given such a quote on a copy of the book. Its prices are made up, since no
+        The kernel is given such a quote on a copy of the memory. Its prices are made up, since no
         sample up to `time` may read them.
         """
         clock = self.clock(symbol)
         if clock is None or time <= clock:
             return np.empty(0, np.int64), np.empty((0, len(self._features)))
-        book = books.copy_without_labels(self.books[symbol])
+        memory = copy_without_labels(self.memories[symbol])
         self._probe.time[0] = self.calendar.to_trading(time)
         self._probe_output.written[:] = 0
         arguments = (self._probe, self._probe_output, 0, 1)
-        while step.run(self._probe_rules, self._features, book, *arguments) == 0:
-            book = books.with_room(book)
-        taken = book.state[0]["label_tail"]
-        return self.calendar.to_wall(book.labels["t0"][:taken]), book.features[:taken]
+        while step.run(self._probe_rules, self._features, memory, *arguments) == 0:
+            memory = with_room(memory)
+        taken = memory.state[0]["label_tail"]
+        return self.calendar.to_wall(memory.labels["t0"][:taken]), memory.features[:taken]
 
     def clock(self, symbol: str) -> int | None:
-        book = self.books.get(symbol)
-        clock = NEVER if book is None else int(book.state[0]["clock"])
+        memory = self.memories.get(symbol)
+        clock = NEVER if memory is None else int(memory.state[0]["clock"])
         return None if clock == NEVER else int(self.calendar.to_wall(clock))
 
     def open_labels(self) -> pa.Table:
         """The samples that have been taken and have not matured."""
         t0, censored, features = [np.empty(0, np.int64)], [np.empty(0, bool)], []
-        for book in self.books.values():
-            numbers, slots = books.open_slots(book)
-            t0.append(book.labels["t0"][slots])
-            censored.append(numbers < book.state[0]["censored_before"])
-            features.append(book.features[slots])
+        for memory in self.memories.values():
+            numbers, slots = open_slots(memory)
+            t0.append(memory.labels["t0"][slots])
+            censored.append(numbers < memory.state[0]["censored_before"])
+            features.append(memory.features[slots])
         starts = np.concatenate(t0)
         values = np.concatenate([np.empty((0, len(self._features))), *features])
         return make_table(
             {
-                "symbol": _symbol_column(self.books, np.cumsum([len(part) for part in t0])[1:]),
+                "symbol": _symbol_column(self.memories, np.cumsum([len(part) for part in t0])[1:]),
                 "t0": to_arrow(self.calendar.to_wall(starts), TIME),
                 "matures_after": to_arrow(self.calendar.to_wall(starts + self.spec.horizon), TIME),
                 "censored": to_arrow(np.concatenate(censored)),

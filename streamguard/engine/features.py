@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
+from streamguard.core.jit import part
+from streamguard.core.times import SECOND
 from streamguard.engine import layout as at
-from streamguard.engine.compiling import part
-from streamguard.engine.layout import BPS, FOREVER, MID, Book, Record
+from streamguard.engine.layout import BPS, FOREVER, MID, Memory, Record
 from streamguard.engine.sums import add_at, growth_at
-from streamguard.spec import FEATURE_KINDS
-from streamguard.times import SECOND
+from streamguard.spec.spec import FEATURE_KINDS
 
 IMBALANCE = FEATURE_KINDS.index("imbalance")
 SPREAD = FEATURE_KINDS.index("spread")
@@ -54,25 +54,25 @@ def _microprice_offset(state: Record, mid: float) -> float:
 
 
 @part
-def mark(rules: Record, features: Array, book: Book, time: int) -> bool:
+def mark(rules: Record, features: Array, memory: Memory, time: int) -> bool:
     """Call before an event at `time` changes the readings. False if the ring is full."""
-    state = book.state[0]
+    state = memory.state[0]
     if time < state.next_mark:
         return True
-    mask = len(book.mark_times) - 1
+    mask = len(memory.mark_times) - 1
     while (
         state.mark_head < state.mark_tail
-        and book.mark_times[state.mark_head & mask] < time - rules.lookback
+        and memory.mark_times[state.mark_head & mask] < time - rules.lookback
     ):
         state.mark_head += 1
     if state.mark_tail - state.mark_head > mask:
         return False
     slot = state.mark_tail & mask
     state.mark_tail += 1
-    book.readings[at.MICROPRICE_OFFSET] = _microprice_offset(state, book.readings[MID])
-    book.mark_times[slot] = time
+    memory.readings[at.MICROPRICE_OFFSET] = _microprice_offset(state, memory.readings[MID])
+    memory.mark_times[slot] = time
     for reading in range(at.READINGS):
-        book.marks[slot, reading] = book.readings[reading]
+        memory.marks[slot, reading] = memory.readings[reading]
     if rules.every == 0:
         state.next_mark = time + 1
     else:
@@ -85,11 +85,11 @@ def mark(rules: Record, features: Array, book: Book, time: int) -> bool:
 
 
 @part
-def count_update(book: Book, log_return: float) -> None:
+def count_update(memory: Memory, log_return: float) -> None:
     """Add the pending quote to the sums, while the one before it still stands."""
-    state = book.state[0]
-    book.readings[at.UPDATES] += 1
-    add_at(book.readings, at.SQUARED_RETURNS, log_return * log_return)
+    state = memory.state[0]
+    memory.readings[at.UPDATES] += 1
+    add_at(memory.readings, at.SQUARED_RETURNS, log_return * log_return)
     # Cont, Kukanov and Stoikov's order flow: size that joined the bid or left the ask, less
     # size that left the bid or joined the ask.
     flow = (
@@ -99,29 +99,29 @@ def count_update(book: Book, log_return: float) -> None:
         + (state.pending_ask >= state.ask) * state.ask_size
     )
     if not math.isnan(flow):
-        add_at(book.readings, at.ORDER_FLOW, flow)
+        add_at(memory.readings, at.ORDER_FLOW, flow)
 
 
 @part
-def count_trade(book: Book, trade: Record) -> None:
+def count_trade(memory: Memory, trade: Record) -> None:
     side = trade.side
     if side == 0:
-        above_mid = trade.price / book.readings[MID] - 1
+        above_mid = trade.price / memory.readings[MID] - 1
         side = int(above_mid > at.SLACK) - int(above_mid < -at.SLACK)
-    add_at(book.readings, at.SIGNED_VOLUME, side * trade.size)
-    add_at(book.readings, at.VOLUME, trade.size)
-    add_at(book.readings, at.NOTIONAL, trade.price * trade.size)
+    add_at(memory.readings, at.SIGNED_VOLUME, side * trade.size)
+    add_at(memory.readings, at.VOLUME, trade.size)
+    add_at(memory.readings, at.NOTIONAL, trade.price * trade.size)
 
 
 @part
-def _first_mark(book: Book, feature: int, start: int) -> int:
+def _first_mark(memory: Memory, feature: int, start: int) -> int:
     """The place of the first mark at or after `start`, or -1 if nothing has happened since."""
-    state = book.state[0]
-    mask = len(book.mark_times) - 1
-    cursor = max(book.cursors[feature], state.mark_head)
-    while cursor < state.mark_tail and book.mark_times[cursor & mask] < start:
+    state = memory.state[0]
+    mask = len(memory.mark_times) - 1
+    cursor = max(memory.cursors[feature], state.mark_head)
+    while cursor < state.mark_tail and memory.mark_times[cursor & mask] < start:
         cursor += 1
-    book.cursors[feature] = cursor
+    memory.cursors[feature] = cursor
     return cursor & mask if cursor < state.mark_tail else -1
 
 
@@ -146,9 +146,9 @@ def _over_window(kind: int, state: Record, now: Array, then: Array) -> float:
 
 
 @part
-def compute(features: Array, book: Book, t0: int, values: Array) -> None:
-    state = book.state[0]
-    now = book.readings
+def compute(features: Array, memory: Memory, t0: int, values: Array) -> None:
+    state = memory.state[0]
+    now = memory.readings
     now[at.MICROPRICE_OFFSET] = _microprice_offset(state, now[MID])
     for position in range(len(features)):
         kind, window = features[position].kind, features[position].window
@@ -159,10 +159,10 @@ def compute(features: Array, book: Book, t0: int, values: Array) -> None:
         elif kind == MICROPRICE_OFFSET:
             values[position] = now[at.MICROPRICE_OFFSET]
         elif kind <= TICK_COUNT:
-            slot = _first_mark(book, position, t0 - window)
-            then = book.marks[slot] if slot >= 0 else now
+            slot = _first_mark(memory, position, t0 - window)
+            then = memory.marks[slot] if slot >= 0 else now
             values[position] = _over_window(kind, state, now, then)
         elif kind == TIME_SINCE_GAP:
             values[position] = min(t0 - state.gap_end, window) / SECOND
         else:
-            values[position] = book.depth[1, features[position].slot]
+            values[position] = memory.depth[1, features[position].slot]

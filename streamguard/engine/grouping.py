@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import Array, from_text, to_arrow
-from streamguard.engine.compiling import kernel
+from streamguard.core.arrow import Array, from_text, to_arrow
+from streamguard.core.jit import kernel
 
 Span = tuple[str, int, int]  # a symbol, its first row and its end
 

@@ -1,7 +1,7 @@
 """A binary min-heap of barriers, so that an update looks only at the nearest one."""
 
-from streamguard.columns import Array
-from streamguard.engine.compiling import part
+from streamguard.core.arrow import Array
+from streamguard.core.jit import part
 
 
 @part

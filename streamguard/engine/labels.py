@@ -6,17 +6,17 @@ change of mid / c. A label's weights are their growth between its t0 and its t1.
 
 import numpy as np
 
-from streamguard.codes import CENSORED, HORIZON, LOWER, OPEN, UPPER
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
+from streamguard.core.jit import part
 from streamguard.engine import heap, sums
 from streamguard.engine import layout as at
-from streamguard.engine.compiling import part
-from streamguard.engine.layout import MID, SLACK, Book, Output, Record
+from streamguard.engine.layout import MID, SLACK, Memory, Output, Record
+from streamguard.ticks.codes import CENSORED, HORIZON, LOWER, OPEN, UPPER
 
 
 @part
-def numbered(book: Book, number: int) -> Record:
-    return book.labels[number & (len(book.labels) - 1)]
+def numbered(memory: Memory, number: int) -> Record:
+    return memory.labels[number & (len(memory.labels) - 1)]
 
 
 @part
@@ -40,38 +40,38 @@ def attribute(state: Record, log_return: float) -> None:
 
 
 @part
-def _is_open(book: Book, number: int) -> bool:
-    return number >= book.state[0].label_expiry and numbered(book, number).outcome == OPEN
+def _is_open(memory: Memory, number: int) -> bool:
+    return number >= memory.state[0].label_expiry and numbered(memory, number).outcome == OPEN
 
 
 @part
-def _watch(book: Book, barriers: Array, size: int, key: float, number: int) -> int:
+def _watch(memory: Memory, barriers: Array, size: int, key: float, number: int) -> int:
     # Closed labels leave a heap lazily. It is twice as long as the ring of labels, so this
     # sweep frees at least half of it.
     if size == len(barriers):
         size = 0
         for entry in range(len(barriers)):
-            if _is_open(book, barriers[entry].label):
+            if _is_open(memory, barriers[entry].label):
                 size = heap.push(barriers, size, barriers[entry].key, barriers[entry].label)
     return heap.push(barriers, size, key, number)
 
 
 @part
-def open_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> None:
+def open_label(memory: Memory, t0: int, take_profit: float, stop_loss: float) -> None:
     """Open a label at the standing price."""
-    start_label(book, t0, take_profit, stop_loss)
-    enter(book, 0, t0)
+    start_label(memory, t0, take_profit, stop_loss)
+    enter(memory, 0, t0)
 
 
 @part
-def start_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> None:
+def start_label(memory: Memory, t0: int, take_profit: float, stop_loss: float) -> None:
     """Start a label whose position `enter` opens. A barrier of 0 is no barrier."""
-    state = book.state[0]
+    state = memory.state[0]
     _integrate(state, t0)
     state.concurrency += 1
     number = state.label_tail
     state.label_tail += 1
-    label = numbered(book, number)
+    label = numbered(memory, number)
     label.t0 = t0
     label.outcome = OPEN
     label.concurrency = state.concurrency
@@ -82,33 +82,33 @@ def start_label(book: Book, t0: int, take_profit: float, stop_loss: float) -> No
 
 
 @part
-def enter(book: Book, delay: int, time: int) -> None:
+def enter(memory: Memory, delay: int, time: int) -> None:
     """Open the positions that are due by `time`, at the standing price."""
-    state = book.state[0]
+    state = memory.state[0]
     while state.label_entry < state.label_tail:
         number = state.label_entry
-        label = numbered(book, number)
+        label = numbered(memory, number)
         if label.t0 + delay > time:
             break
         state.label_entry += 1
-        label.entry = book.readings[MID]
+        label.entry = memory.readings[MID]
         if label.take_profit > 0:
             price = label.entry * (1 + (label.take_profit - SLACK))
-            state.upper_size = _watch(book, book.upper, state.upper_size, price, number)
+            state.upper_size = _watch(memory, memory.upper, state.upper_size, price, number)
         if label.stop_loss > 0:
             # Negated, so that the highest of the lower barriers is on top.
             price = label.entry * (1 - (label.stop_loss - SLACK))
-            state.lower_size = _watch(book, book.lower, state.lower_size, -price, number)
+            state.lower_size = _watch(memory, memory.lower, state.lower_size, -price, number)
 
 
 @part
-def _close(book: Book, label: Record, t1: int, outcome: int) -> None:
-    state = book.state[0]
+def _close(memory: Memory, label: Record, t1: int, outcome: int) -> None:
+    state = memory.state[0]
     _integrate(state, t1)
     state.concurrency -= 1
     label.t1 = t1
     label.outcome = outcome
-    label.ret = book.readings[MID] / label.entry - 1
+    label.ret = memory.readings[MID] / label.entry - 1
     label.alone = state.alone - label.alone
     label.share = sums.growth(state.share, state.share_error, label.share, label.share_error)
     label.attribution = sums.growth(
@@ -117,34 +117,36 @@ def _close(book: Book, label: Record, t1: int, outcome: int) -> None:
 
 
 @part
-def _close_reached(book: Book, barriers: Array, size: int, key: float, t1: int, side: int) -> int:
+def _close_reached(
+    memory: Memory, barriers: Array, size: int, key: float, t1: int, side: int
+) -> int:
     while size > 0 and barriers[0].key <= key:
         number = barriers[0].label
         size = heap.pop(barriers, size)
-        if _is_open(book, number):
-            _close(book, numbered(book, number), t1, side)
+        if _is_open(memory, number):
+            _close(memory, numbered(memory, number), t1, side)
     return size
 
 
 @part
-def touch(book: Book, time: int) -> None:
+def touch(memory: Memory, time: int) -> None:
     """Close the labels whose barrier the update at `time` reaches."""
-    state = book.state[0]
-    mid = book.readings[MID]
-    state.upper_size = _close_reached(book, book.upper, state.upper_size, mid, time + 1, UPPER)
-    state.lower_size = _close_reached(book, book.lower, state.lower_size, -mid, time + 1, LOWER)
+    state = memory.state[0]
+    mid = memory.readings[MID]
+    state.upper_size = _close_reached(memory, memory.upper, state.upper_size, mid, time + 1, UPPER)
+    state.lower_size = _close_reached(memory, memory.lower, state.lower_size, -mid, time + 1, LOWER)
 
 
 @part
-def expire(book: Book, horizon: int, time: int) -> None:
+def expire(memory: Memory, horizon: int, time: int) -> None:
     """Close the labels whose horizon ends at or before `time`."""
-    state = book.state[0]
+    state = memory.state[0]
     while state.label_expiry < state.label_tail:
-        label = numbered(book, state.label_expiry)
+        label = numbered(memory, state.label_expiry)
         if label.t0 + horizon > time:
             break
         if label.outcome == OPEN:
-            _close(book, label, label.t0 + horizon, HORIZON)
+            _close(memory, label, label.t0 + horizon, HORIZON)
         state.label_expiry += 1
 
 
@@ -156,12 +158,12 @@ def censor(state: Record) -> None:
 
 
 @part
-def mature(book: Book, output: Output, horizon: int, time: int, known_time: int) -> bool:
+def mature(memory: Memory, output: Output, horizon: int, time: int, known_time: int) -> bool:
     """Hand out the labels whose horizon ended by `time`. False if the output is full."""
-    state = book.state[0]
+    state = memory.state[0]
     integers, floats = output.integers, output.floats
     while state.label_head < state.label_tail:
-        label = numbered(book, state.label_head)
+        label = numbered(memory, state.label_head)
         if label.t0 + horizon > time:
             break
         row = output.written[at.SAMPLES_WRITTEN]
@@ -183,9 +185,9 @@ def mature(book: Book, output: Output, horizon: int, time: int, known_time: int)
             floats[at.UNIQUENESS, row] = min(label.share / length, 1.0)
             floats[at.EXCLUSIVE_SHARE, row] = label.alone / length
             floats[at.ATTRIBUTION, row] = abs(label.attribution)
-        slot = state.label_head & (len(book.labels) - 1)
-        for feature in range(book.features.shape[1]):
-            floats[at.FIRST_FEATURE + feature, row] = book.features[slot, feature]
+        slot = state.label_head & (len(memory.labels) - 1)
+        for feature in range(memory.features.shape[1]):
+            floats[at.FIRST_FEATURE + feature, row] = memory.features[slot, feature]
         output.written[at.SAMPLES_WRITTEN] += 1
         state.label_head += 1
     return True

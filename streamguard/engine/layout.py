@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
 
 Record: TypeAlias = Any  # one element of a structured array
 
@@ -60,7 +60,7 @@ RET, UNIQUENESS, EXCLUSIVE_SHARE, ATTRIBUTION, FIRST_FEATURE = range(5)
 SAMPLES_WRITTEN, GAPS_WRITTEN = range(2)
 
 
-class Book(NamedTuple):
+class Memory(NamedTuple):
     """Everything that the engine remembers about one symbol."""
 
     state: Array  # one STATE

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamguard import codes
-from streamguard.columns import Array
-from streamguard.engine.compiling import kernel, part
+from streamguard.core.arrow import Array
+from streamguard.core.jit import kernel, part
+from streamguard.core.limits import MAX_BOOK_LEVELS
 from streamguard.engine.layout import NEVER, SLACK, Record
-from streamguard.limits import MAX_BOOK_LEVELS
+from streamguard.ticks import codes
 
-LADDER_STATE = np.dtype(
+BOOK_STATE = np.dtype(
     [(name, "i8") for name in ("is_whole", "update", "time", "waiting_from", "top_update")]
     + [("levels", "i8", 2), ("top", "f8", 4)]
 )
@@ -24,12 +24,12 @@ NOT_A_MESSAGE, DELTA, SNAPSHOT = -1, 0, 1
 DROPPED, KEPT, QUOTED, BROKEN = range(4)
 
 
-class Ladder(NamedTuple):
-    state: Array  # one LADDER_STATE; `top` is the latest direct quote that had a number
+class OrderBook(NamedTuple):
+    state: Array  # one BOOK_STATE; `top` is the latest direct quote that had a number
     sides: Array  # [side, key or size, level]
 
 
-class Messages(NamedTuple):
+class BookMessages(NamedTuple):
     """Rows of ticks. An absent update number is NEVER."""
 
     kind: Array
@@ -50,10 +50,10 @@ class Tops(NamedTuple):
     written: Array  # [side]
 
 
-def new_ladder() -> Ladder:
-    state = np.zeros(1, LADDER_STATE)
+def new_book() -> OrderBook:
+    state = np.zeros(1, BOOK_STATE)
     state["update"] = state["top_update"] = NEVER
-    return Ladder(state, np.zeros((2, 2, 64)))
+    return OrderBook(state, np.zeros((2, 2, 64)))
 
 
 @part
@@ -99,10 +99,10 @@ def _set_level(keys: Array, sizes: Array, count: int, key: float, size: float) -
 
 
 @part
-def _apply(ladder: Ladder, messages: Messages, row: int) -> None:
-    state = ladder.state[0]
+def _apply(book: OrderBook, messages: BookMessages, row: int) -> None:
+    state = book.state[0]
     for side in range(2):
-        keys, sizes, count = ladder.sides[side, 0], ladder.sides[side, 1], state.levels[side]
+        keys, sizes, count = book.sides[side, 0], book.sides[side, 1], state.levels[side]
         given = messages.levels[side][messages.offsets[side, row] : messages.offsets[side, row + 1]]
         sign = 1 - 2 * side
         # Worst level first, so that a snapshot in either order is appended.
@@ -121,9 +121,9 @@ def _apply(ladder: Ladder, messages: Messages, row: int) -> None:
 
 
 @part
-def _follow(ladder: Ladder, messages: Messages, row: int) -> int:
+def _follow(book: OrderBook, messages: BookMessages, row: int) -> int:
     """Apply a delta if it is the next one."""
-    state = ladder.state[0]
+    state = book.state[0]
     first, last, previous = (
         messages.updates[0, row],
         messages.updates[1, row],
@@ -137,42 +137,42 @@ def _follow(ladder: Ladder, messages: Messages, row: int) -> int:
         if previous > state.update:
             state.is_whole, state.waiting_from = False, row
             return BROKEN
-    _apply(ladder, messages, row)
+    _apply(book, messages, row)
     return QUOTED
 
 
 @part
-def _restart(ladder: Ladder, messages: Messages, row: int) -> int:
+def _restart(book: OrderBook, messages: BookMessages, row: int) -> int:
     """Replace the book, and bring it up to date with the deltas that came ahead of the snapshot."""
-    state = ladder.state[0]
+    state = book.state[0]
     waiting_from = (
         row if state.is_whole or messages.updates[1, row] == NEVER else state.waiting_from
     )
     state.is_whole = True
     state.levels[0] = state.levels[1] = 0
-    _apply(ladder, messages, row)
+    _apply(book, messages, row)
     for earlier in range(waiting_from, row):
         numbered = messages.form[earlier] == DELTA and messages.updates[1, earlier] != NEVER
         if numbered and messages.reason[earlier] != codes.FUTURE:  # noqa: SIM102
-            if _follow(ladder, messages, earlier) == BROKEN:
+            if _follow(book, messages, earlier) == BROKEN:
                 return DROPPED
     return QUOTED
 
 
 @part
-def _write_depth(ladder: Ladder, tops: Tops, row: int, depth: int) -> None:
+def _write_depth(book: OrderBook, tops: Tops, row: int, depth: int) -> None:
     for side in range(2):
-        count = ladder.state[0].levels[side]
+        count = book.state[0].levels[side]
         shown, start = min(count, depth), tops.written[side]
         for level in range(shown):
-            tops.depth[side, start + level] = abs(ladder.sides[side, 0, count - 1 - level])
-            tops.depth[2 + side, start + level] = ladder.sides[side, 1, count - 1 - level]
+            tops.depth[side, start + level] = abs(book.sides[side, 0, count - 1 - level])
+            tops.depth[2 + side, start + level] = book.sides[side, 1, count - 1 - level]
         tops.counts[side, row] = shown
         tops.written[side] += shown
 
 
 @part
-def _write_top(ladder: Ladder, state: Record, tops: Tops, row: int) -> None:
+def _write_top(book: OrderBook, state: Record, tops: Tops, row: int) -> None:
     tops.updates[row] = state.update
     if NEVER < state.update < state.top_update:  # A direct quote has already said more.
         for field in range(4):
@@ -180,16 +180,22 @@ def _write_top(ladder: Ladder, state: Record, tops: Tops, row: int) -> None:
         return
     for side in range(2):
         best = state.levels[side] - 1
-        tops.quotes[side, row] = abs(ladder.sides[side, 0, best]) if best >= 0 else math.nan
-        tops.quotes[2 + side, row] = ladder.sides[side, 1, best] if best >= 0 else math.nan
+        tops.quotes[side, row] = abs(book.sides[side, 0, best]) if best >= 0 else math.nan
+        tops.quotes[2 + side, row] = book.sides[side, 1, best] if best >= 0 else math.nan
 
 
 @kernel
 def assemble(
-    ladder: Ladder, messages: Messages, tops: Tops, start: int, stop: int, depth: int, max_age: int
+    book: OrderBook,
+    messages: BookMessages,
+    tops: Tops,
+    start: int,
+    stop: int,
+    depth: int,
+    max_age: int,
 ) -> int:
-    """Take one symbol's rows, and return the first that the ladder may have no room for."""
-    state = ladder.state[0]
+    """Take one symbol's rows, and return the first that the book may have no room for."""
+    state = book.state[0]
     for row in range(start, stop):
         form, fate = messages.form[row], KEPT
         if messages.reason[row] == codes.FUTURE:
@@ -198,18 +204,18 @@ def assemble(
             first = state.waiting_from if form == SNAPSHOT and not state.is_whole else row
             for side in range(2):
                 adding = (messages.offsets[side, row + 1] - messages.offsets[side, first]) // 2
-                if state.levels[side] + adding > ladder.sides.shape[2]:
+                if state.levels[side] + adding > book.sides.shape[2]:
                     return row
             if form == SNAPSHOT:
                 if messages.updates[1, row] < state.update:
                     state.top_update = NEVER  # The venue has started to count again.
-                fate = _restart(ladder, messages, row)
+                fate = _restart(book, messages, row)
             else:
-                fate = _follow(ladder, messages, row) if state.is_whole else DROPPED
+                fate = _follow(book, messages, row) if state.is_whole else DROPPED
             if fate == QUOTED:
                 state.time = messages.time[row]
-                _write_top(ladder, state, tops, row)
-                _write_depth(ladder, tops, row, depth)
+                _write_top(book, state, tops, row)
+                _write_depth(book, tops, row, depth)
         elif messages.kind[row] == codes.LOSS and state.is_whole and state.update == NEVER:
             # Without numbers, nothing shows whether a change was among what was lost.
             state.is_whole, state.waiting_from = False, row
@@ -219,7 +225,7 @@ def assemble(
                 for field in range(4):
                     state.top[field] = tops.quotes[field, row]
             if state.is_whole and 0 <= messages.time[row] - state.time <= max_age:
-                _write_depth(ladder, tops, row, depth)
+                _write_depth(book, tops, row, depth)
         tops.fate[row] = fate
     return stop
 

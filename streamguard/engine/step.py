@@ -10,42 +10,51 @@ the same tick can be given again once there is room.
 import math
 from collections.abc import Callable
 
-from streamguard import codes
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
+from streamguard.core.jit import SOURCES_HASH, kernel, part
 from streamguard.engine import features as feature_math
 from streamguard.engine import labels
-from streamguard.engine.compiling import SOURCES_HASH, kernel, part
+from streamguard.engine.cleaning import quote_fault, trade_fault
 from streamguard.engine.features import next_multiple
-from streamguard.engine.layout import FOREVER, GAPS_WRITTEN, MID, NEVER, Book, Feed, Output, Record
-from streamguard.engine.validity import quote_fault, trade_fault
+from streamguard.engine.layout import (
+    FOREVER,
+    GAPS_WRITTEN,
+    MID,
+    NEVER,
+    Feed,
+    Memory,
+    Output,
+    Record,
+)
+from streamguard.ticks import codes
 
 
 @part
-def _take_trades(rules: Record, features: Array, book: Book, before: int) -> bool:
-    state = book.state[0]
+def _take_trades(rules: Record, features: Array, memory: Memory, before: int) -> bool:
+    state = memory.state[0]
     while state.trade_head < state.trade_tail:
-        trade = book.trades[state.trade_head & (len(book.trades) - 1)]
+        trade = memory.trades[state.trade_head & (len(memory.trades) - 1)]
         if trade.time >= before:
             break
-        if not feature_math.mark(rules, features, book, trade.time):
+        if not feature_math.mark(rules, features, memory, trade.time):
             return False
-        feature_math.count_trade(book, trade)
+        feature_math.count_trade(memory, trade)
         state.trade_head += 1
     return True
 
 
 @part
-def _queue_trade(book: Book, time: int, price: float, size: float, side: int) -> bool:
-    state = book.state[0]
-    mask = len(book.trades) - 1
+def _queue_trade(memory: Memory, time: int, price: float, size: float, side: int) -> bool:
+    state = memory.state[0]
+    mask = len(memory.trades) - 1
     if state.trade_tail - state.trade_head > mask:
         return False
     place = state.trade_tail
     state.trade_tail += 1
-    while place > state.trade_head and book.trades[(place - 1) & mask].time > time:
-        book.trades[place & mask] = book.trades[(place - 1) & mask]
+    while place > state.trade_head and memory.trades[(place - 1) & mask].time > time:
+        memory.trades[place & mask] = memory.trades[(place - 1) & mask]
         place -= 1
-    trade = book.trades[place & mask]
+    trade = memory.trades[place & mask]
     trade.time, trade.price, trade.side = time, price, side
     trade.size = 0.0 if math.isnan(size) else size
     return True
@@ -69,20 +78,20 @@ def _triggers(rules: Record, state: Record, mid: float) -> bool:
 
 
 @part
-def _apply_pending(rules: Record, book: Book, slots: int) -> None:
-    state = book.state[0]
+def _apply_pending(rules: Record, memory: Memory, slots: int) -> None:
+    state = memory.state[0]
     for slot in range(slots):
-        book.depth[1, slot] = book.depth[0, slot]
+        memory.depth[1, slot] = memory.depth[0, slot]
     mid = (state.pending_bid + state.pending_ask) / 2
     log_return = 0.0
-    if mid != book.readings[MID] and state.clock != state.first_time:
-        log_return = math.log(mid / book.readings[MID])
-    book.readings[MID] = mid
+    if mid != memory.readings[MID] and state.clock != state.first_time:
+        log_return = math.log(mid / memory.readings[MID])
+    memory.readings[MID] = mid
     if rules.lookback > 0:
-        feature_math.count_update(book, log_return)
+        feature_math.count_update(memory, log_return)
     if log_return != 0:
         labels.attribute(state, log_return)
-        labels.touch(book, state.clock)
+        labels.touch(memory, state.clock)
     state.bid, state.ask = state.pending_bid, state.pending_ask
     state.bid_size, state.ask_size = state.pending_bid_size, state.pending_ask_size
     state.pending = False
@@ -92,37 +101,37 @@ def _apply_pending(rules: Record, book: Book, slots: int) -> None:
 
 
 @part
-def _sample(rules: Record, features: Array, book: Book, t0: int) -> bool:
-    state = book.state[0]
+def _sample(rules: Record, features: Array, memory: Memory, t0: int) -> bool:
+    state = memory.state[0]
     if state.label_tail - state.label_head >= rules.max_open:
         state.skipped += 1
         return True
-    if state.label_tail - state.label_head == len(book.labels):
+    if state.label_tail - state.label_head == len(memory.labels):
         return False
-    values = book.features[state.label_tail & (len(book.labels) - 1)]
-    feature_math.compute(features, book, t0, values)
+    values = memory.features[state.label_tail & (len(memory.labels) - 1)]
+    feature_math.compute(features, memory, t0, values)
     take_profit, stop_loss = rules.take_profit, rules.stop_loss
     if rules.take_profit_vol > 0:
         take_profit = max(rules.take_profit_vol * values[rules.volatility_feature], rules.floor)
     if rules.stop_loss_vol > 0:
         stop_loss = max(rules.stop_loss_vol * values[rules.volatility_feature], rules.floor)
-    labels.start_label(book, t0, take_profit, stop_loss)
+    labels.start_label(memory, t0, take_profit, stop_loss)
     return True
 
 
 @part
 def _advance(
-    rules: Record, features: Array, book: Book, feed: Feed, output: Output, time: int
+    rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, time: int
 ) -> bool:
     """Settle everything between the clock and a valid quote at `time`."""
-    state = book.state[0]
+    state = memory.state[0]
     if state.pending and time > state.clock:
         # Trades at the update's own time come first: they are signed by the mid before it.
-        if not _take_trades(rules, features, book, state.clock + 1):
+        if not _take_trades(rules, features, memory, state.clock + 1):
             return False
-        if not feature_math.mark(rules, features, book, state.clock):
+        if not feature_math.mark(rules, features, memory, state.clock):
             return False
-        _apply_pending(rules, book, len(feed.depth))
+        _apply_pending(rules, memory, len(feed.depth))
     close, session = feed.sessions[state.session, 0], _session_at(feed, state.session, time)
     last_t0 = min(time, state.clock + rules.max_gap, close - rules.close_margin)
     closed_time = feed.sessions[session, 1] - feed.sessions[state.session, 1]
@@ -133,15 +142,15 @@ def _advance(
         until = state.next_t0 if sampling else time
         if state.gap_cause != codes.NO_GAP:
             labels.censor(state)
-        if not _take_trades(rules, features, book, until):
+        if not _take_trades(rules, features, memory, until):
             return False
-        labels.enter(book, rules.entry_delay, until)
-        labels.expire(book, rules.horizon, until)
-        if not labels.mature(book, output, rules.horizon, until, time + 1):
+        labels.enter(memory, rules.entry_delay, until)
+        labels.expire(memory, rules.horizon, until)
+        if not labels.mature(memory, output, rules.horizon, until, time + 1):
             return False
         if not sampling:
             break
-        if not _sample(rules, features, book, until):
+        if not _sample(rules, features, memory, until):
             return False
         state.next_t0 = until + rules.every if rules.every > 0 else FOREVER
     if state.gap_cause != codes.NO_GAP and not _end_gap(state, output, time):
@@ -184,9 +193,9 @@ def _begin(rules: Record, state: Record, time: int) -> None:
 
 @part
 def _quote(
-    rules: Record, features: Array, book: Book, feed: Feed, output: Output, row: int
+    rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, row: int
 ) -> bool:
-    state = book.state[0]
+    state = memory.state[0]
     if rules.price_from_trades:
         bid, ask, bid_size, ask_size = feed.price[row], feed.price[row], math.nan, math.nan
     else:
@@ -211,35 +220,41 @@ def _quote(
         _begin(rules, state, time)
         state.session = _session_at(feed, 0, time)
     elif time > state.clock or state.gap_cause != codes.NO_GAP:  # noqa: SIM102
-        if not _advance(rules, features, book, feed, output, time):
+        if not _advance(rules, features, memory, feed, output, time):
             return False
     state.clock = time
     state.pending = True
     state.pending_bid, state.pending_ask = bid, ask
     state.pending_bid_size, state.pending_ask_size = bid_size, ask_size
     for slot in range(len(feed.depth)):
-        book.depth[0, slot] = feed.depth[slot, row]
+        memory.depth[0, slot] = feed.depth[slot, row]
     return True
 
 
 @part
-def _trade(rules: Record, book: Book, feed: Feed, row: int) -> bool:
-    state = book.state[0]
+def _trade(rules: Record, memory: Memory, feed: Feed, row: int) -> bool:
+    state = memory.state[0]
     if state.trade_tail - state.trade_head >= rules.max_waiting and not rules.price_from_trades:
         feed.reason[row] = codes.NO_QUOTES
         return True
     feed.time[row] = max(feed.time[row], state.clock)
-    return _queue_trade(book, feed.time[row], feed.price[row], feed.size[row], feed.side[row])
+    return _queue_trade(memory, feed.time[row], feed.price[row], feed.size[row], feed.side[row])
 
 
 def _compile(sources_hash: str) -> Callable[..., int]:
     def run(
-        spec: Array, features: Array, book: Book, feed: Feed, output: Output, start: int, stop: int
+        spec: Array,
+        features: Array,
+        memory: Memory,
+        feed: Feed,
+        output: Output,
+        start: int,
+        stop: int,
     ) -> int:
         """Take the rows from `start` to `stop`, and return the first that there was no room for."""
         _ = sources_hash
         rules = spec[0]
-        state = book.state[0]
+        state = memory.state[0]
         gives_price = codes.TRADE if rules.price_from_trades else codes.QUOTE
         for row in range(start, stop):
             kind = feed.kind[row]
@@ -250,10 +265,10 @@ def _compile(sources_hash: str) -> Callable[..., int]:
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:
                 feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
             if kind == gives_price and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
-                if not _quote(rules, features, book, feed, output, row):
+                if not _quote(rules, features, memory, feed, output, row):
                     return row
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
-                if not _trade(rules, book, feed, row):
+                if not _trade(rules, memory, feed, row):
                     return row
         return stop
 

@@ -4,8 +4,8 @@ A 1 ms label is the difference of two readings of a sum that has run for years. 
 would leave it about five digits.
 """
 
-from streamguard.columns import Array
-from streamguard.engine.compiling import part
+from streamguard.core.arrow import Array
+from streamguard.core.jit import part
 
 
 @part

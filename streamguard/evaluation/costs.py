@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamguard.columns import Array, rows_by_code
-from streamguard.errors import InputError
+from streamguard.core.arrow import Array, rows_by_code
+from streamguard.core.errors import InputError
 from streamguard.evaluation.dataset import Dataset
 
 _MOST_UNQUOTED = 0.05

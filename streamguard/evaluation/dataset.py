@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
-from streamguard.spec import Weights
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
+from streamguard.spec.spec import Weights
 from streamguard.validation.weights import sample_weights
 
 IN_BPS = 1e4

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
+from streamguard.evaluation.auc import auc
 from streamguard.evaluation.dataset import IN_BPS, Dataset
 from streamguard.evaluation.models import Model, fit_model
-from streamguard.evaluation.scores import auc
 
 _PROBED_ROWS = 5_000
 

@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import Array, from_text, present, rows_by_code, to_numpy
-from streamguard.errors import InputError
+from streamguard.core.arrow import Array, from_text, present, rows_by_code, to_numpy
+from streamguard.core.errors import InputError
+from streamguard.core.times import UNITS
 from streamguard.evaluation.dataset import FEWEST_ROWS, IN_BPS, Dataset, Quotes, require_enough_rows
-from streamguard.hours import Calendar
-from streamguard.spec import Label
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import Label
 from streamguard.store import sql
 from streamguard.store.reader import Store
 from streamguard.store.status import notes
-from streamguard.store.training import Rows
-from streamguard.times import UNITS
-from streamguard.validation.labelling import triple_barrier
+from streamguard.store.training_set import Rows
+from streamguard.validation.triple_barrier import triple_barrier
 
 _DAY = UNITS["d"]
 

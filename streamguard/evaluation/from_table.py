@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import Array, present, to_numpy
-from streamguard.errors import InputError, suggestion
+from streamguard.core.arrow import Array, present, to_numpy
+from streamguard.core.errors import InputError, suggestion
+from streamguard.core.times import UNITS
 from streamguard.evaluation.dataset import Dataset, Quotes, listed, require_enough_rows
-from streamguard.sources.finished import read_finished
-from streamguard.spec import SAMPLE_COLUMNS
-from streamguard.times import UNITS
+from streamguard.sources.labelled_table import read_labelled_table
+from streamguard.spec.spec import SAMPLE_COLUMNS
 from streamguard.validation import inputs
 
 _SPREADS = ("entry_spread_bps", "exit_spread_bps")
@@ -23,7 +23,7 @@ _NOT_FEATURES = {*SAMPLE_COLUMNS, "weight", *_SPREADS, "quoted_size"}
 
 def as_table(source: Any) -> pa.Table:
     """From Arrow, pandas, Polars, a dict of columns, or a Parquet or CSV file."""
-    source = read_finished(source) if isinstance(source, Path) else source
+    source = read_labelled_table(source) if isinstance(source, Path) else source
     try:
         if hasattr(source, "iloc"):
             named = any(source.index.names)

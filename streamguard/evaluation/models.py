@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
 from streamguard.validation import bagging
 from streamguard.validation.inputs import optional_module
 

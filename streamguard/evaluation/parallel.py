@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from streamguard.workers import workers
+from streamguard.core.workers import workers
 
 Result = TypeVar("Result")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamguard.columns import Array, rows_by_code
+from streamguard.core.arrow import Array, rows_by_code
+from streamguard.core.times import UNITS
 from streamguard.evaluation.dataset import FEWEST_ROWS, Dataset
-from streamguard.evaluation.results import Check, Estimate
-from streamguard.times import UNITS
+from streamguard.evaluation.findings import Check, Estimate
 
 HIGHEST_AUC = 0.9
 MOST_DAILY_MOVE = 0.3

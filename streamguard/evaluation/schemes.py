@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
 from streamguard.evaluation.dataset import Dataset
 from streamguard.evaluation.fits import Fit
 from streamguard.validation.combinatorial import (
     AdaptiveCombinatorialPurgedCV,
     CombinatorialPurgedCV,
 )
-from streamguard.validation.rules import TEST, TRAIN
+from streamguard.validation.groups import TEST, TRAIN
 from streamguard.validation.splitters import PurgedKFold, Splitter, WalkForward
 
 TITLES = {

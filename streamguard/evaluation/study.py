@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.evaluation import measures, trials
+from streamguard.core.arrow import Array
+from streamguard.evaluation import statistics, trials
+from streamguard.evaluation.auc import auc, resampled_auc
+from streamguard.evaluation.block_bootstrap import Blocks
 from streamguard.evaluation.costs import Costs
+from streamguard.evaluation.evaluation import Evaluation, Exhibits
+from streamguard.evaluation.findings import (
+    Edge,
+    Estimate,
+    Findings,
+    Proof,
+    SchemeScore,
+    SelectionBias,
+)
 from streamguard.evaluation.fits import Job, Prediction
-from streamguard.evaluation.outcome import Evaluation, Exhibits
 from streamguard.evaluation.plausibility import table_checks
-from streamguard.evaluation.results import Edge, Estimate, Findings, Proof, SchemeScore, Selection
 from streamguard.evaluation.schemes import TITLES, Scheme
-from streamguard.evaluation.scores import auc, resampled_auc
 from streamguard.evaluation.trading import trade
-from streamguard.evaluation.uncertainty import Blocks
 from streamguard.evaluation.verdict import decide
 from streamguard.validation.bagging import last_step
 from streamguard.validation.weights import uniqueness
@@ -61,8 +68,8 @@ class Study:
         unique[labelled] = uniqueness(
             data.t0[labelled], data.t1[labelled], symbol=data.symbol[labelled]
         )
-        sample = measures.sample(data, unique, self.tested, self.blocks)
-        edge = measures.edge(
+        sample = statistics.sample(data, unique, self.tested, self.blocks)
+        edge = statistics.edge(
             data, self.forward, self.tested[0], self.blocks, sample.test_days, size
         )
         scores = {name: self._score(name, edge) for name in self.schemes}
@@ -75,10 +82,10 @@ class Study:
             schemes=scores,
             leakage_gap=scores["shuffled"].auc.value - scores["walk_forward"].auc.value,
             edge=edge,
-            daily=measures.daily(data, self.forward, self.tested),
+            daily=statistics.daily(data, self.forward, self.tested),
             selection=self._selection(variant, log, other_trials, sample.test_days),
-            features=measures.features(self.proofs, purged, shuffled),
-            rank_agreement=measures.rank_agreement(purged),
+            features=statistics.features(self.proofs, purged, shuffled),
+            rank_agreement=statistics.rank_agreement(purged),
             notes=data.notes + self._cost_notes(edge, size),
         )
         times = _spread_over(data.wall_time)
@@ -121,7 +128,7 @@ class Study:
 
     def _selection(
         self, variant: dict[str, Any], log: Path | None, other_trials: int, days: int
-    ) -> Selection:
+    ) -> SelectionBias:
         times = _spread_over(self.data.wall_time[self.tested])
         curve = self.forward.cumulative(self.data.wall_time, times)
         trial, logged = trials.Trial(variant, times.tolist(), curve.tolist()), False
@@ -137,7 +144,9 @@ class Study:
         earlier = [] if log is None else trials.others(log, trial)
         by_block = self.blocks.sums(self.forward.rows - self.tested[0], self.forward.net)
         count = 1 + len(earlier) + other_trials
-        return measures.chance(by_block, days, count, logged, trials.common_returns(trial, earlier))
+        return statistics.chance(
+            by_block, days, count, logged, trials.common_returns(trial, earlier)
+        )
 
     def _cost_notes(self, edge: Edge | None, size: float | None) -> list[str]:
         notes = []

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.engine.compiling import kernel
+from streamguard.core.arrow import Array
+from streamguard.core.jit import kernel
 from streamguard.evaluation.costs import Costs
 from streamguard.evaluation.dataset import IN_BPS, Dataset
 
@@ -19,7 +19,7 @@ def _take_when_flat(t0: Array, t1: Array, symbol: Array, free_from: Array, taken
 
 
 @dataclass(frozen=True)
-class Trades:
+class RoundTrips:
     """Each is of one unit. Edges and costs are in basis points."""
 
     rows: Array
@@ -36,11 +36,11 @@ class Trades:
         return np.asarray(np.append(0, np.cumsum(self.net))[np.searchsorted(t0[self.rows], times)])
 
 
-def trade(data: Dataset, costs: Costs, side: Array) -> Trades:
+def trade(data: Dataset, costs: Costs, side: Array) -> RoundTrips:
     signals = np.flatnonzero(side)
     taken = np.zeros(len(signals), bool)
     free_from = np.full(len(data.symbol_names), np.iinfo(np.int64).min)
     symbols = data.symbol[signals].astype(np.int64)
     _take_when_flat(data.t0[signals], data.t1[signals], symbols, free_from, taken)
     rows = signals[taken]
-    return Trades(rows, side[rows], side[rows] * data.ret[rows] * IN_BPS, costs.paid[rows])
+    return RoundTrips(rows, side[rows], side[rows] * data.ret[rows] * IN_BPS, costs.paid[rows])

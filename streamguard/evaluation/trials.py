@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.store.files import replace_durably
+from streamguard.core.arrow import Array
+from streamguard.core.files import replace_durably
 
 _LEAST_OVERLAP = 0.8
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 from streamguard.evaluation.dataset import listed
-from streamguard.evaluation.provenance import CHOSEN_ROWS
-from streamguard.evaluation.results import Check, Decision, Edge, Findings, Verdict
-from streamguard.evaluation.uncertainty import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
+from streamguard.evaluation.feature_proof import CHOSEN_ROWS
+from streamguard.evaluation.findings import Check, Decision, Edge, Findings, Verdict
 
 FEWEST_INDEPENDENT_LABELS = 200
 FEWEST_ROUND_TRIPS = 100
@@ -127,7 +127,7 @@ def _money(edge: Edge | None, margin: float) -> Iterator[Check]:
         factor = max(1.1, ((net.value - net.low) / net.value) ** 2)
         remedy = f"If the net edge holds, about {factor:,.1f} times the data would show it."
     elif net.value > 0:
-        remedy = f"Trades in at least {FEWEST_BLOCKS} blocks of time, which an interval needs."
+        remedy = f"RoundTrips in at least {FEWEST_BLOCKS} blocks of time, which an interval needs."
     else:
         remedy = f"A gross edge above the cost of {edge.cost_bps:.2f} bps a round trip."
     yield Check(

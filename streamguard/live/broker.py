@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
 
 TICKS = "ticks/#"
 RETRAINS = "streamguard/retrain"

@@ -5,10 +5,10 @@ import shutil
 import threading
 from pathlib import Path
 
-from streamguard.codes import HEAD
-from streamguard.errors import InputError
-from streamguard.guard import Guard
-from streamguard.rebuilding import catch_up, followed_origin, inherit
+from streamguard.core.errors import InputError
+from streamguard.core.files import HEAD
+from streamguard.guard.guard import Guard
+from streamguard.ingest.rebuild import catch_up, followed_origin, inherit
 from streamguard.store import journal
 from streamguard.store.head import read_head
 from streamguard.store.writer import is_being_written

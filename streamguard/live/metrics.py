@@ -11,9 +11,9 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
+from streamguard.core.times import SECOND
 from streamguard.live.service import Service
-from streamguard.times import SECOND
 
 _STALLED_SECONDS = 60
 
@@ -25,7 +25,7 @@ def lag_seconds(service: Service) -> float:
 
 
 def clock_offsets(service: Service) -> dict[str, float]:
-    offsets = dict(service.pipeline.intake.clock_offsets) if service.pipeline else {}
+    offsets = dict(service.pipeline.inbox.clock_offsets) if service.pipeline else {}
     return {source: offset / SECOND for source, offset in offsets.items()}
 
 

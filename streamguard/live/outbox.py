@@ -13,7 +13,7 @@ import pyarrow as pa
 from paho.mqtt.enums import CallbackAPIVersion
 
 from streamguard.live.broker import CONFIRMATIONS, Broker, topic
-from streamguard.sources.messages import Answer, Header, encode
+from streamguard.ticks.messages import Answer, Header, encode
 
 log = logging.getLogger("streamguard")
 _IN_FLIGHT = 64  # messages that the broker has not acknowledged

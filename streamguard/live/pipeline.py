@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from streamguard.engine import boundaries
-from streamguard.guard import Guard
-from streamguard.intake import Intake
-from streamguard.sources.messages import DELAYED, Message
+from streamguard.guard.guard import Guard
+from streamguard.guard.inbox import Inbox
+from streamguard.guard.watermark import watermark as next_watermark
 from streamguard.store import journal
+from streamguard.ticks.messages import DELAYED, Message
 
 _MOST_BYTES_WAITING = 64 << 20
 _BYTES_PER_MESSAGE = 400  # that Python spends beyond the payload
@@ -27,7 +27,7 @@ class Pipeline:
         guard: Guard,
         commit_seconds: float,
         acknowledge: Callable[[Any, list[int]], None],
-        after_round: Callable[[Intake], None],
+        after_round: Callable[[Inbox], None],
         on_failure: Callable[[BaseException], None],
     ) -> None:
         """The callbacks run on the pipeline's threads. `acknowledge` gets what `put` was given."""
@@ -37,7 +37,7 @@ class Pipeline:
             after_round,
             on_failure,
         )
-        self.intake = Intake(guard)
+        self.inbox = Inbox(guard)
         self._journal = journal.Journal(guard.writer.root, guard.ledger.journal)
         # The checksum of the last message under each packet id, by which a repeat is known.
         self._checksums = {
@@ -148,21 +148,21 @@ class Pipeline:
             started = time.monotonic()
             if messages:
                 self.uncommitted_since = self.uncommitted_since or messages[0].arrival_time
-                self.intake.accept(group, messages)
+                self.inbox.accept(group, messages)
                 guard.serve()
-                self._after_round(self.intake)
+                self._after_round(self.inbox)
             with self._changed:
                 self._bytes_out = max(self._bytes_out, bytes_durable)
                 self._changed.notify_all()
             waited = (time.monotonic() - committed_at) / self._commit_seconds
-            is_due = done or self.intake.awaiting_commit or waited >= _IDLE_COMMITS
+            is_due = done or self.inbox.awaiting_commit or waited >= _IDLE_COMMITS
             if guard.changed and (is_due or (waited >= 1 and self._has_news())):
                 committed_at = time.monotonic()
                 guard.commit()
                 self.uncommitted_since = None
                 self._journal.trim(guard.ledger.journal)
-                self.intake.note_commit()
-                self._after_round(self.intake)
+                self.inbox.note_commit()
+                self._after_round(self.inbox)
             if done:
                 return
             time.sleep(max(started + _ENGINE_PAUSE_SECONDS - time.monotonic(), 0))
@@ -174,5 +174,5 @@ class Pipeline:
         ledger, committed = guard.ledger, guard.writer.head.ledger()
         if (ledger.ticks, ledger.rejected) != (committed.ticks, committed.rejected):
             return True
-        watermark, clears_at = boundaries.watermark(guard.spec, ledger), ledger.schedule.clears_at
+        watermark, clears_at = next_watermark(guard.spec, ledger), ledger.schedule.clears_at
         return watermark is not None and (clears_at is None or watermark >= clears_at)

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, as_arrow, to_arrow
-from streamguard.errors import InputError
-from streamguard.external import as_plain
-from streamguard.headers import is_stamped
-from streamguard.limits import MAX_NAME_LENGTH
+from streamguard.core.arrow import TIME, as_arrow, to_arrow
+from streamguard.core.errors import InputError
+from streamguard.core.limits import MAX_NAME_LENGTH
+from streamguard.core.times import parse_time
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
-from streamguard.plain import TickReader
-from streamguard.stamp_shapes import require_time_of_day
-from streamguard.tick_fields import is_name, side_of
-from streamguard.ticks import NUMBERS, symbols_in
-from streamguard.times import parse_time
+from streamguard.ticks.batches import NUMBERS, symbols_in
+from streamguard.ticks.column_names import is_stamped
+from streamguard.ticks.fields import is_name, side_of
+from streamguard.ticks.incomplete_times import require_time_of_day
+from streamguard.ticks.messages import as_plain
+from streamguard.ticks.reader import TickReader
 
 log = logging.getLogger("streamguard")
 _MESSAGE_ROWS = 8192

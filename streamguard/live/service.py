@@ -17,25 +17,25 @@ import msgspec
 import paho.mqtt.client as mqtt
 import pyarrow as pa
 
-from streamguard.custom import require_code
-from streamguard.errors import InputError, StreamguardError
-from streamguard.guard import Guard
-from streamguard.intake import Intake
-from streamguard.limits import MAX_MESSAGE_BYTES
+from streamguard.core.errors import InputError, StreamguardError
+from streamguard.core.limits import MAX_MESSAGE_BYTES
+from streamguard.core.times import SECOND
+from streamguard.guard.guard import Guard
+from streamguard.guard.inbox import Inbox
+from streamguard.guard.recorder import load_kernels
 from streamguard.live import broker as topics
 from streamguard.live import triggers
 from streamguard.live.broker import Broker
-from streamguard.live.features import feature_messages
+from streamguard.live.connection import Connection
 from streamguard.live.handover import claim_session
-from streamguard.live.link import Link
 from streamguard.live.pipeline import Pipeline
-from streamguard.recording import load_kernels
-from streamguard.sources import messages as wire
-from streamguard.sources.messages import Message
-from streamguard.spec import Spec
+from streamguard.live.served_features import feature_messages
+from streamguard.spec.custom import require_code
+from streamguard.spec.spec import Spec
 from streamguard.store.folds import Fold
 from streamguard.store.reader import Store
-from streamguard.times import SECOND
+from streamguard.ticks import messages as wire
+from streamguard.ticks.messages import Message
 
 log = logging.getLogger("streamguard")
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 10.0
@@ -86,7 +86,7 @@ class Service:
         self.reconnections = 0
         self._stopping = threading.Event()
         self._failure: BaseException | None = None
-        self._link: Link | None = None
+        self._link: Connection | None = None
         self._timely_until = 0
         self._nonce = b""
 
@@ -98,7 +98,7 @@ class Service:
         settings = self.settings
         serve = self._serve if settings.features_topic else None
         with Guard(settings.store, settings.spec, on_features=serve, unattended=True) as self.guard:
-            require_code(self.guard.spec)
+            require_code(self.guard.spec.code_hashes)
             load_kernels()
             client_id = claim_session(self.guard, settings.client_id, self._stopping)
             if client_id is not None:
@@ -152,7 +152,7 @@ class Service:
         broker, mqtt5 = self.settings.broker, self.settings.mqtt5
         pause, ever_connected, last_problem = _FIRST_RETRY_SECONDS, False, ""
         while True:
-            link = Link(broker, self._client_id, mqtt5, self._on_message)
+            link = Connection(broker, self._client_id, mqtt5, self._on_message)
             self._timely_until, self._nonce = 0, secrets.token_bytes(8)
             began = time.monotonic()
             try:
@@ -179,7 +179,7 @@ class Service:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
 
-    async def _listen(self, link: Link) -> None:
+    async def _listen(self, link: Connection) -> None:
         self._link = link
         if not link.session_present:
             self._note_possible_loss()
@@ -207,7 +207,7 @@ class Service:
         self.ready.set()
         log.info("listening to %s on %s", self.settings.topic, self.settings.broker)
 
-    def _on_message(self, link: Link, received: mqtt.MQTTMessage) -> None:
+    def _on_message(self, link: Connection, received: mqtt.MQTTMessage) -> None:
         assert self.pipeline is not None
         now, topic, payload = time.time_ns(), received.topic, bytes(received.payload)
         state = wire.TIMELY if now <= self._timely_until else wire.DELAYED
@@ -237,8 +237,8 @@ class Service:
             for topic, payload in messages.items():
                 self._soon(link.send, topic, payload)
 
-    def _confirm(self, intake: Intake) -> None:
-        answers, intake.confirmations = intake.confirmations, {}
+    def _confirm(self, inbox: Inbox) -> None:
+        answers, inbox.confirmations = inbox.confirmations, {}
         self._send(
             {
                 topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(answer)

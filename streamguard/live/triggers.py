@@ -14,12 +14,12 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from streamguard.errors import StreamguardError
+from streamguard.core.errors import StreamguardError
+from streamguard.core.times import format_time, parse_time
 from streamguard.live.broker import ENVIRONMENT
 from streamguard.store.folds import Fold
 from streamguard.store.reader import Store
 from streamguard.store.retrains import retry_seconds
-from streamguard.times import format_time, parse_time
 
 log = logging.getLogger("streamguard")
 COMMAND_CONSUMER, TOPIC_CONSUMER = "on-retrain", "mqtt"

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
 
 Place: TypeAlias = Callable[[int], str]  # where a row of a table is in its file, such as "line 12"
 

@@ -5,12 +5,12 @@ Quotes need no such care: of those that share a time, only the last stands.
 
 from collections.abc import Iterable, Iterator
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
-from streamguard.columns import (
+from streamguard.core.arrow import (
     Array,
     from_text,
     rows_by_code,
@@ -19,11 +19,12 @@ from streamguard.columns import (
     to_text,
     with_columns,
 )
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
+from streamguard.core.times import format_time
 from streamguard.sources.likeness import RUN, Likeness, Prints, likeness, skipped
 from streamguard.sources.margins import IS_MARGIN, with_margins
-from streamguard.ticks import values
-from streamguard.times import format_time
+from streamguard.ticks import codes
+from streamguard.ticks.batches import values
 
 TAGS = ("file", "file_number", "yields", "skips")
 _COMPARED = (*TAGS, "symbol", "recv_time", "price", "size", "source_seq")
@@ -31,11 +32,19 @@ _COMPARED = (*TAGS, "symbol", "recv_time", "price", "size", "source_seq")
 _NEVER, _ALWAYS, _TO_THE_SAME_VOLUME = range(3)
 
 
-def tagged(
-    ticks: pa.Table, name: str, number: int, yields: bool, skips: bool, start: int
-) -> pa.Table:
+class FileTag(NamedTuple):
+    name: str
+    number: int  # among several files, from 1; 0 for a lone file
+    is_vendors: bool
+    overlap: str | None
+    start: int
+
+
+def tagged(ticks: pa.Table, tag: FileTag) -> pa.Table:
     """Ticks that say which file they are from, until `without_echoes` has seen them merged."""
-    if "price" not in ticks.column_names:
+    name, number, yields, overlap, start = tag
+    skips = overlap == "skip"
+    if "price" not in ticks.column_names or not number or overlap == "add":
         return ticks
     # At its `start` a file may be going on where another was cut, within one instant.
     when = np.where(values(ticks, "recv_time") == start, _TO_THE_SAME_VOLUME, _ALWAYS) * yields

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import Array, to_numpy
-from streamguard.ticks import values
-from streamguard.times import EARLIEST, LATEST, SECOND, UNITS
+from streamguard.core.arrow import Array, to_numpy
+from streamguard.core.times import EARLIEST, LATEST, SECOND, UNITS
+from streamguard.ticks.batches import values
 
 RUN = 16  # successive trades
 _NEAR, _UNBROKEN = 10 * UNITS["m"], UNITS["m"]

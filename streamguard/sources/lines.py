@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamguard.errors import InputError
-from streamguard.limits import MAX_LINE_BYTES
-from streamguard.sources.merging import read_ahead
-from streamguard.sources.raw import RawFile
+from streamguard.core.errors import InputError
+from streamguard.core.limits import MAX_LINE_BYTES
+from streamguard.sources.merge import read_ahead
+from streamguard.sources.raw_file import RawFile
 
 _COUNTED_AT_ONCE = 1 << 18  # This much stays in the processor's cache.
 _WORTH_A_THREAD = 1 << 22  # Larger blocks are unpacked while the one before is parsed.

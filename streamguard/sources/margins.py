@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import concat, to_arrow, with_columns
-from streamguard.ticks import sort_times
-from streamguard.times import SECOND
+from streamguard.core.arrow import concat, to_arrow, with_columns
+from streamguard.core.times import SECOND
+from streamguard.ticks.batches import sort_times
 
 IS_MARGIN = "is_margin"
 _WIDTH = 3 * SECOND

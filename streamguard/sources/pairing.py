@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.engine.compiling import kernel
+from streamguard.core.arrow import Array
+from streamguard.core.jit import kernel
 
 
 @kernel

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, make_table, to_arrow, to_text
-from streamguard.times import SECOND
+from streamguard.core.arrow import TIME, make_table, to_arrow, to_text
+from streamguard.core.times import SECOND
 
 
 def simulate(

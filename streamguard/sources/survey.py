@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from streamguard import codes
-from streamguard.columns import Array, from_text, to_numpy
-from streamguard.plain import TickReader
-from streamguard.ticks import values
-from streamguard.times import EARLIEST, LATEST
+from streamguard.core.arrow import Array, from_text, to_numpy
+from streamguard.core.times import EARLIEST, LATEST
+from streamguard.ticks import codes
+from streamguard.ticks.batches import values
+from streamguard.ticks.reader import TickReader
 
 _COUNTS = (
     "files",

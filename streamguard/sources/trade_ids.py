@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
 
 _REMEMBERED_RANGES = 10_000
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import duckdb
 
+from streamguard.core.files import draft_of, sync_folder
 from streamguard.store import sql
-from streamguard.store.files import draft_of, sync_folder
 
 LINK = "catalog.duckdb"
 FOLDER = "catalogs"

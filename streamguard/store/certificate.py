@@ -1,4 +1,4 @@
-"""What a training set claims about itself. `streamguard.proof` tests the claims."""
+"""What a training set claims about itself. `proof` tests the claims."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamguard import __version__
-from streamguard.columns import present, to_numpy, whole
-from streamguard.spec import Weights, spelled_out
+from streamguard.core.arrow import present, to_numpy, whole
+from streamguard.core.times import format_duration, format_time, optional_time
+from streamguard.spec.spec import Weights, spelled_out
 from streamguard.store.snapshot import Snapshot
-from streamguard.times import format_duration, format_time, optional_time
 
 METADATA_KEY = b"streamguard.certificate"
 

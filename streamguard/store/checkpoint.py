@@ -1,4 +1,4 @@
-"""The engine's books, saved so that opening a store need not replay all its ticks."""
+"""The engine's memories, saved so that opening a store need not replay all its ticks."""
 
 import io
 import zipfile
@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.store.files import replace_durably
+from streamguard.core.arrow import Array
+from streamguard.core.files import replace_durably
 from streamguard.store.head import Head
 
 _NAME = "checkpoint.npz"
@@ -21,11 +21,11 @@ class _Contents(msgspec.Struct):
     shapes: dict[str, list[tuple[int, ...]]]  # of each symbol's arrays
 
 
-def save(root: Path, head: Head, engine: str, books: dict[str, tuple[Array, ...]]) -> None:
-    """Save books that hold exactly the ticks of `head`. `engine` identifies their layout."""
-    shapes = {symbol: [array.shape for array in book] for symbol, book in books.items()}
+def save(root: Path, head: Head, engine: str, memories: dict[str, tuple[Array, ...]]) -> None:
+    """Save memories that hold exactly the ticks of `head`. `engine` identifies their layout."""
+    shapes = {symbol: [array.shape for array in memory] for symbol, memory in memories.items()}
     contents = _Contents(head.commit.store_id, head.commit.snapshot, engine, shapes)
-    parts = [array.reshape(-1).view(np.uint8) for book in books.values() for array in book]
+    parts = [array.reshape(-1).view(np.uint8) for memory in memories.values() for array in memory]
     buffer = io.BytesIO()
     np.savez(
         buffer,
@@ -38,7 +38,7 @@ def save(root: Path, head: Head, engine: str, books: dict[str, tuple[Array, ...]
 def load(
     root: Path, head: Head, engine: str, template: tuple[Array, ...]
 ) -> tuple[int, dict[str, list[Array]]]:
-    """The saved snapshot and its books. With no usable checkpoint: snapshot 0, and none."""
+    """The saved snapshot and its memories. With no usable checkpoint: snapshot 0, and none."""
     try:
         with np.load(root / _NAME, allow_pickle=False) as archive:
             contents = msgspec.json.decode(archive["contents"].tobytes(), type=_Contents)
@@ -48,12 +48,12 @@ def load(
     ours = contents.store_id == head.commit.store_id and contents.engine == engine
     if not ours or contents.snapshot > head.commit.snapshot:
         return 0, {}
-    books: dict[str, list[Array]] = {}
+    memories: dict[str, list[Array]] = {}
     start = 0
     for symbol, shapes in contents.shapes.items():
         for shape, like in zip(shapes, template, strict=True):
             stop = start + int(np.prod(shape)) * like.itemsize
             array = np.ndarray(shape, like.dtype, data[start:stop].copy())
-            books.setdefault(symbol, []).append(array)
+            memories.setdefault(symbol, []).append(array)
             start = stop
-    return contents.snapshot, books
+    return contents.snapshot, memories

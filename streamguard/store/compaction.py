@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamguard.columns import concat, from_text, to_arrow
+from streamguard.core.arrow import concat, from_text, to_arrow
 from streamguard.store.head import Head, Segment
 from streamguard.store.segments import FULL_BYTES, read_segment, write_segment
 from streamguard.store.tables import REPLACED, TABLES
@@ -31,7 +31,7 @@ def plan(head: Head) -> list[list[Segment]]:
             if small and small[-1] is not segments[-1]:
                 runs += _pieces(small)  # Nothing more will ever join these.
             elif small:
-                runs += _pieces(_ripe(small))
+                runs += _pieces(_due(small))
     return runs
 
 
@@ -39,7 +39,7 @@ def _is_small(segment: Segment) -> bool:
     return segment.size < FULL_BYTES // 2
 
 
-def _ripe(small: list[Segment]) -> list[Segment]:
+def _due(small: list[Segment]) -> list[Segment]:
     """The newest segments, as far back as a size of which enough have gathered."""
     for merges in sorted({segment.merges for segment in small}, reverse=True):
         start = len(small)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from streamguard.spec import Weights
+from streamguard.core.times import parse_time
+from streamguard.spec.spec import Weights
 from streamguard.store import sql
 from streamguard.store.certificate import hash_batches, sealed
-from streamguard.store.selection import Selection, call_macro, in_utc, overlapping
-from streamguard.store.training import Rows, TrainingSet, training_set
-from streamguard.times import parse_time
+from streamguard.store.training_query import TrainingQuery, call_macro, in_utc, overlapping
+from streamguard.store.training_set import Rows, TrainingSet, training_set
 
 if TYPE_CHECKING:
     from streamguard.store.reader import Store
@@ -53,10 +53,10 @@ class Fold:
             return training_set(selection)
 
     @contextmanager
-    def selecting(self, weights: Mapping[str, Any]) -> Iterator[Selection]:
+    def selecting(self, weights: Mapping[str, Any]) -> Iterator[TrainingQuery]:
         with self.store.reading() as latest:
             pinned = latest.earlier(self.snapshot)
-            yield Selection(pinned, parse_time(self.cutoff), weights, self.number)
+            yield TrainingQuery(pinned, parse_time(self.cutoff), weights, self.number)
 
     @cached_property
     def certificate(self) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from streamguard.codes import HEAD
-from streamguard.errors import DamagedStore, InputError
-from streamguard.ledger import Ledger
-from streamguard.spec import Spec, hash_of_spec
+from streamguard.core.errors import DamagedStore, InputError
+from streamguard.core.files import HEAD
+from streamguard.spec.spec import Spec, hash_of_spec
+from streamguard.store.ledger import Ledger
 
 FORMAT = 1
 

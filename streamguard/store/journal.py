@@ -15,9 +15,9 @@ from pathlib import Path
 
 import msgspec
 
-from streamguard.errors import DamagedStore
-from streamguard.sources.messages import Message
-from streamguard.store.files import sync_folder
+from streamguard.core.errors import DamagedStore
+from streamguard.core.files import sync_folder
+from streamguard.ticks.messages import Message
 
 FOLDER = "journal"
 _FILE_BYTES = 16 << 20

@@ -8,19 +8,19 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamguard.errors import InputError
+from streamguard.core.errors import InputError
+from streamguard.core.times import parse_time
 from streamguard.store.head import read_head
 from streamguard.store.snapshot import Snapshot, query_result, reading
 from streamguard.store.status import status_of
-from streamguard.times import parse_time
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamguard.store.folds import Fold
     from streamguard.store.retrains import Retrains
-    from streamguard.store.selection import Selection
-    from streamguard.store.training import TrainingSet
+    from streamguard.store.training_query import TrainingQuery
+    from streamguard.store.training_set import TrainingSet
 
 
 class Store:
@@ -57,7 +57,7 @@ class Store:
 
         `weight`, `decay`, `oldest` and `half_life` override the spec's `[weights]`.
         """
-        from streamguard.store.training import training_set
+        from streamguard.store.training_set import training_set
 
         with self._selecting(cutoff, None, weights) as selection:
             return training_set(selection)
@@ -80,7 +80,7 @@ class Store:
         **weights: Any,
     ) -> dict[str, Any]:
         """Stream a training set of any size to one Parquet file, and return its certificate."""
-        from streamguard.store.selection import write_export
+        from streamguard.store.training_query import write_export
 
         with self._selecting(cutoff, fold, weights) as selection:
             return write_export(path, selection.batches(), selection.claims, selection.why_empty)
@@ -88,8 +88,8 @@ class Store:
     @contextmanager
     def _selecting(
         self, cutoff: Any, fold: int | None, weights: dict[str, Any]
-    ) -> Iterator[Selection]:
-        from streamguard.store.selection import Selection
+    ) -> Iterator[TrainingQuery]:
+        from streamguard.store.training_query import TrainingQuery
 
         if fold is not None and cutoff is not None:
             raise InputError("give a fold or a cutoff, not both")
@@ -98,7 +98,9 @@ class Store:
                 yield selection
         else:
             with self.reading() as snapshot:
-                yield Selection(snapshot, None if cutoff is None else parse_time(cutoff), weights)
+                yield TrainingQuery(
+                    snapshot, None if cutoff is None else parse_time(cutoff), weights
+                )
 
     def folds(self) -> list[Fold]:
         from streamguard.store.folds import list_folds

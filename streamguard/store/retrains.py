@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from streamguard.errors import DamagedStore, InputError
-from streamguard.limits import MAX_NAME_LENGTH
-from streamguard.store.files import replace_durably, try_lock
+from streamguard.core.errors import DamagedStore, InputError
+from streamguard.core.files import replace_durably, try_lock
+from streamguard.core.limits import MAX_NAME_LENGTH
 from streamguard.store.head import read_head, sha256
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamguard.columns import from_text, reader_of, to_arrow, to_numpy
-from streamguard.errors import DamagedStore
-from streamguard.hours import Calendar
-from streamguard.store.files import write_durably
+from streamguard.core.arrow import from_text, reader_of, to_arrow, to_numpy
+from streamguard.core.errors import DamagedStore
+from streamguard.core.files import write_durably
+from streamguard.spec.hours import Calendar
 from streamguard.store.head import Head, Segment, sha256
 from streamguard.store.tables import TIME_COLUMN
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import msgspec
 
-from streamguard.errors import DamagedStore, InputError
-from streamguard.spec import Spec
+from streamguard.core.errors import DamagedStore, InputError
+from streamguard.spec.spec import Spec
 from streamguard.store import catalog, sql
 from streamguard.store.head import Commit, Head, Segment, read_head
 
 if TYPE_CHECKING:
-    from streamguard.hours import Calendar
+    from streamguard.spec.hours import Calendar
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from streamguard import codes
-from streamguard.spec import Spec, Weights
+from streamguard.spec.spec import Spec, Weights
 from streamguard.store.head import Commit, Segment
 from streamguard.store.tables import TABLES, columns_of
+from streamguard.ticks import codes
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package, and a checkout has it at the top.

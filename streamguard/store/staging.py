@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import concat, make_table, to_arrow, to_text, with_columns
+from streamguard.core.arrow import concat, make_table, to_arrow, to_text, with_columns
 from streamguard.store.head import Segment
 from streamguard.store.segments import FULL_BYTES, write_segment
 from streamguard.store.tables import TABLES

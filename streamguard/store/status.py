@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from streamguard.ledger import SUGGESTED_GAPS, Ledger
-from streamguard.limits import MAX_OPEN_LABELS
-from streamguard.spec import DEPTH_KINDS, TRADE_KINDS, Spec
+from streamguard.core.limits import MAX_OPEN_LABELS
+from streamguard.core.times import SECOND, UNITS, format_duration, format_time, optional_time
+from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Spec
 from streamguard.store.head import Head
-from streamguard.times import SECOND, UNITS, format_duration, format_time, optional_time
+from streamguard.store.ledger import SUGGESTED_GAPS, Ledger
 
 _MANY_CENSORED = 0.1
 

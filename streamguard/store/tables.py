@@ -1,6 +1,6 @@
 """The stored tables and their SQL types. A segment may leave out a column that is all null."""
 
-from streamguard.spec import SAMPLE_COLUMNS, Spec
+from streamguard.spec.spec import SAMPLE_COLUMNS, Spec
 
 _TIME = "TIMESTAMPTZ_NS"
 _COLUMNS = {
@@ -63,7 +63,6 @@ _COLUMNS = {
     "files": {"name": "VARCHAR", "sha256": "VARCHAR"},
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }
-TRIALS = "trials"  # the folder of the log of evaluations, which is in no commit
 TABLES = tuple(_COLUMNS)
 REPLACED = ("open_labels", "books", "waiting")  # Each commit writes these afresh.
 # The column whose range each segment records, so that a reader can pass over whole files.

@@ -11,17 +11,16 @@ import msgspec
 import pyarrow as pa
 
 from streamguard import __version__
-from streamguard.codes import HEAD
-from streamguard.errors import InputError
-from streamguard.hours import Calendar, list_sessions
-from streamguard.ledger import Ledger
-from streamguard.spec import Spec, hash_of_spec
+from streamguard.core.errors import InputError
+from streamguard.core.files import HEAD, replace_durably, sync_folder, try_lock
+from streamguard.spec.hours import Calendar, list_sessions
+from streamguard.spec.spec import Spec, hash_of_spec
 from streamguard.store import catalog, compaction, sql
-from streamguard.store.files import replace_durably, sync_folder, try_lock
+from streamguard.store.cleanup import SCRATCH, Cleanup
 from streamguard.store.head import FORMAT, Commit, Head, read_head, sha256
+from streamguard.store.ledger import Ledger
 from streamguard.store.segments import read_calendar
 from streamguard.store.staging import Stager
-from streamguard.store.sweeping import SCRATCH, Sweeper
 from streamguard.store.tables import REPLACED, TABLES
 
 LOCK = "writer.lock"
@@ -63,7 +62,7 @@ class Writer(Stager):
 
     def _open(self, spec: Spec | None) -> None:
         if self.created:
-            self._sweeper = Sweeper(self.root, None)
+            self._cleanup = Cleanup(self.root, None)
             self.spec = spec or Spec.default()
             self.calendar = Calendar(self._sessions)
             if self._sessions is not None:
@@ -82,7 +81,7 @@ class Writer(Stager):
         self.snapshot = self.head.commit.snapshot + 1
         if (self.root / self.head.catalog).exists():
             catalog.publish(self.root, self.head.catalog)  # A crash may have come just before.
-        self._sweeper = Sweeper(self.root, self.head)
+        self._cleanup = Cleanup(self.root, self.head)
         self._start_compaction()
 
     @property
@@ -104,8 +103,8 @@ class Writer(Stager):
         removed += [segment for merge in merges for segment in merge.replaced]
         paths = [segment.path for segment in removed]
         self._commit(previous, ledger, paths, merges)
-        self._sweeper.retire(previous.catalog, paths, self.head.commit.snapshot)
-        self._sweeper.sweep()
+        self._cleanup.retire(previous.catalog, paths, self.head.commit.snapshot)
+        self._cleanup.sweep()
         self._start_compaction()
 
     def _start_compaction(self) -> None:

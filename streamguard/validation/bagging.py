@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
 from streamguard.validation.bootstrap import draw
 from streamguard.validation.cells import Cells
+from streamguard.validation.groups import whole_number
 from streamguard.validation.inputs import optional_module, read_numbers, require_rows
-from streamguard.validation.rules import whole_number
 
 if not TYPE_CHECKING:
     optional_module("sklearn")

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
+from streamguard.core.jit import SOURCES_HASH, kernel, part
 from streamguard.engine import sums
-from streamguard.engine.compiling import SOURCES_HASH, kernel, part
-from streamguard.errors import InputError
 from streamguard.validation.cells import Cells
-from streamguard.validation.rules import whole_number
+from streamguard.validation.groups import whole_number
 
 MAX_DRAWS = 100_000_000
 _FEWEST_PROPOSALS, _MOST_PROPOSALS = 256, 1 << 20

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array, rows_by_code
+from streamguard.core.arrow import Array, rows_by_code
+from streamguard.core.errors import InputError
+from streamguard.core.jit import SOURCES_HASH, kernel
 from streamguard.engine import sums
-from streamguard.engine.compiling import SOURCES_HASH, kernel
-from streamguard.errors import InputError
 from streamguard.validation.inputs import read_clock, read_intervals, read_symbols
 
 

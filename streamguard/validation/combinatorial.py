@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
-from streamguard.validation import pictures
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
+from streamguard.validation import figures
+from streamguard.validation.groups import cpcv_paths, cpcv_test_groups, whole_number
 from streamguard.validation.inputs import read_numbers, read_share, require_rows
 from streamguard.validation.purging import Split
-from streamguard.validation.rules import cpcv_paths, cpcv_test_groups, whole_number
 from streamguard.validation.splitters import Splitter
+from streamguard.views.svg import Picture
 
 MAX_PATH_VALUES = 500_000_000
 
@@ -107,8 +108,8 @@ class CombinatorialPurgedCV(Splitter):
         }
         return self.predict_paths(estimator, X, y, bagging=bagging, **options)
 
-    def paths_picture(self) -> pictures.Picture:
-        return pictures.paths(self.test_groups, self.paths)
+    def paths_picture(self) -> Picture:
+        return figures.paths(self.test_groups, self.paths)
 
 
 class AdaptiveCombinatorialPurgedCV(CombinatorialPurgedCV):

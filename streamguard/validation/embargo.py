@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array, rows_by_code
-from streamguard.errors import InputError
-from streamguard.times import Duration
+from streamguard.core.arrow import Array, rows_by_code
+from streamguard.core.errors import InputError
+from streamguard.core.times import Duration
 from streamguard.validation import inputs
 
 FEWEST_ROWS = 20

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamguard.columns import TIME, Array, frozen, present, to_arrow, to_numpy
-from streamguard.engine.compiling import kernel
-from streamguard.errors import InputError, missing_extra
-from streamguard.limits import LARGEST_NUMBER, SMALLEST_PRICE
-from streamguard.times import EARLIEST, LATEST, LONGEST, Duration, format_duration, format_time
-from streamguard.validation.rules import whole_number
+from streamguard.core.arrow import TIME, Array, frozen, present, to_arrow, to_numpy
+from streamguard.core.errors import InputError, missing_extra
+from streamguard.core.jit import kernel
+from streamguard.core.limits import LARGEST_NUMBER, SMALLEST_PRICE
+from streamguard.core.times import EARLIEST, LATEST, LONGEST, Duration, format_duration, format_time
+from streamguard.validation.groups import whole_number
 
 _WIDEST_SPAN = 9 * 10**18  # so that the difference of two times fits in int64
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array, frozen
-from streamguard.engine.compiling import kernel
+from streamguard.core.arrow import Array, frozen
+from streamguard.core.errors import InputError
+from streamguard.core.jit import kernel
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.errors import InputError
-from streamguard.validation import pictures
+from streamguard.validation import figures
+from streamguard.validation.groups import EMBARGOED, PURGED, ROLES, TEST, TRAIN, UNUSED
 from streamguard.validation.inputs import Times, read_intervals, read_rows, read_share
-from streamguard.validation.rules import EMBARGOED, PURGED, ROLES, TEST, TRAIN, UNUSED
+from streamguard.views.svg import Picture
 
 # NumPy compares with these in half the time that it takes with Python's integers.
 _AS_BYTES = [np.array(role, np.int8) for role in range(len(ROLES))]
@@ -82,8 +83,8 @@ class Split:
     def __repr__(self) -> str:
         return f"<Split: {', '.join(f'{n:,} {role}' for role, n in self.counts.items() if n)}>"
 
-    def picture(self) -> pictures.Picture:
-        return pictures.splits([self.roles_by_time], 1)
+    def picture(self) -> Picture:
+        return figures.splits([self.roles_by_time], 1)
 
     def _repr_svg_(self) -> str:
         return self.picture().svg

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError
-from streamguard.validation import pictures
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError
+from streamguard.validation import figures
+from streamguard.validation.groups import MAX_SPLITS, TEST, even_borders, whole_number
 from streamguard.validation.inputs import read_symbols
 from streamguard.validation.purging import Labels, Split
-from streamguard.validation.rules import MAX_SPLITS, TEST, even_borders, whole_number
 from streamguard.validation.weights import sample_weights
+from streamguard.views.svg import Picture
 
 
 class Splitter:
@@ -119,13 +120,13 @@ class Splitter:
         `sample_weight` is an array, or "uniqueness" for weights within each training set.
         `bagging` holds options for a sequentially bootstrapped ensemble of the estimator.
         """
-        from streamguard.validation.fitting import predict_splits
+        from streamguard.validation.predictions import predict_splits
 
         self._require_same_rows(X=X, y=y)
         return predict_splits(self, estimator, X, y, sample_weight, method, n_jobs, bagging)
 
-    def picture(self) -> pictures.Picture:
-        return pictures.splits((self._make(n).roles_by_time for n in range(len(self))), len(self))
+    def picture(self) -> Picture:
+        return figures.splits((self._make(n).roles_by_time for n in range(len(self))), len(self))
 
     def _repr_svg_(self) -> str:
         return self.picture().svg

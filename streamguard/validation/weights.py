@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from streamguard.columns import Array
-from streamguard.errors import InputError, suggestion
-from streamguard.spec import DECAYS, WEIGHT_SCHEMES
-from streamguard.validation import inputs, pictures
+from streamguard.core.arrow import Array
+from streamguard.core.errors import InputError, suggestion
+from streamguard.spec.spec import DECAYS, WEIGHT_SCHEMES
+from streamguard.validation import figures, inputs
 from streamguard.validation.cells import Cells
+from streamguard.views.svg import Picture
 
 
 class LabelWeights:
@@ -68,12 +69,12 @@ class LabelWeights:
         standing = prices.take(seen - 1, mode="clip")
         return np.abs(cells.shared(np.log(standing[1:] / standing[:-1])))
 
-    def picture(self, start: int = 0) -> pictures.Picture:
+    def picture(self, start: int = 0) -> Picture:
         """The labels from the `start`-th in order of time, with concurrency and uniqueness."""
         cells = self._cells
         rows = np.argsort(cells.times.values, kind="stable")
         start = inputs.whole_number(start, "start", 0, len(rows) - 1)
-        return pictures.overlap(cells, rows[start:], self.uniqueness)
+        return figures.overlap(cells, rows[start:], self.uniqueness)
 
     def _repr_svg_(self) -> str:
         return self.picture().svg

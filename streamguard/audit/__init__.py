@@ -1,0 +1,1 @@
+"""Leaks in other people's pipelines and tables."""

@@ -1,0 +1,111 @@
+"""Commands that only read a store."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from streamguard.cli.options import Json, Scheduler, StorePath, load_spec
+from streamguard.core.errors import InputError
+
+SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
+
+
+def status(store: StorePath, json: Json = False) -> None:
+    """Show each symbol's clock, labels and ignored ticks, and when the next fold clears."""
+    from streamguard.cli.output import print_json, status_text
+    from streamguard.store.head import read_head
+    from streamguard.store.status import status_of
+
+    found = status_of(store.resolve(), read_head(store))
+    if json:
+        print_json(found)
+    else:
+        print(status_text(found))
+
+
+def sql(
+    store: StorePath,
+    query: Annotated[str, Argument(help='Such as "FROM folds". Times with no offset are UTC.')],
+    format: Annotated[Literal["table", "csv", "json"], Option(help="How to print it.")] = "table",
+    snapshot: SnapshotNumber = None,
+) -> None:
+    """Query the store's views and macros with DuckDB."""
+    from streamguard.cli.query_output import print_result
+    from streamguard.store.snapshot import query_result, reading
+
+    with reading(store.resolve(), snapshot) as opened, opened.connect() as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        print_result(query_result(connection, query), format)
+
+
+def export(
+    store: StorePath,
+    output: Annotated[Path, Option("--output", "-o", help="The Parquet file to write.")],
+    fold: Annotated[int | None, Option(help="A cleared fold's number.")] = None,
+    cutoff: Annotated[str | None, Option(help="A time. The default is the watermark.")] = None,
+    weight: Annotated[str | None, Option(help="uniqueness, attribution or equal.")] = None,
+    decay: Annotated[str | None, Option(help="none, linear or exponential.")] = None,
+    oldest: Annotated[float | None, Option(help="Where linear decay starts, from 0 to 1.")] = None,
+    half_life: Annotated[str | None, Option(help="Of exponential decay, such as 2h.")] = None,
+    snapshot: SnapshotNumber = None,
+) -> None:
+    """Write a training set as one Parquet file that carries its certificate."""
+    from streamguard.cli.output import note
+    from streamguard.store.head import read_head
+    from streamguard.store.reader import Store
+
+    weights = {"weight": weight, "decay": decay, "oldest": oldest, "half_life": half_life}
+    opened = Store(store, snapshot)
+    claims = opened.export(output, cutoff, fold=fold, **weights)
+    if fold is not None:
+        symbols = read_head(store).ledger().symbols
+        missed = {name for name, symbol in symbols.items() if fold <= symbol.missed_folds}
+        if lacking := sorted(missed.union(opened.fold(fold).behind)):
+            note(
+                f"note: fold {fold} cleared before {', '.join(lacking)} had reached its cutoff. "
+                f"--cutoff {claims['cutoff']} also gives the rows that have come since."
+            )
+    print(
+        f"{output}: {claims['rows']:,} rows known at {claims['cutoff']}, "
+        f"from snapshot {claims['snapshot']}"
+    )
+
+
+def verify(
+    store: StorePath,
+    file: Annotated[
+        Path | None, Argument(help="An exported set. Without it, the whole store.")
+    ] = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Also replay the ticks before the cutoff.")
+    ] = False,
+    stops: Annotated[str, Option(metavar="N|all", help="Rows at which the replay stops.")] = "1000",
+    seed: Annotated[int, Option(min=0, max=2**62, help="Chooses those rows.")] = 0,
+    spec: Annotated[
+        Path | None, Option(help="For --replay: the spec that names your own features' code.")
+    ] = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Check a store or a training set for damage and for leaks."""
+    from streamguard.cli.output import print_json, verdict_text
+    from streamguard.verify.checks import verify
+
+    if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
+        raise InputError(f"--stops takes a number or all, not {stops!r}")
+    verdict = verify(
+        store,
+        file,
+        replay=replay,
+        stops=None if stops == "all" else int(stops),
+        seed=seed,
+        spec=load_spec(spec),
+        scheduler=scheduler,
+    )
+    if json:
+        print_json({"ok": verdict.ok} | vars(verdict))
+    else:
+        print(verdict_text(verdict.checks, verdict.rows))
+    raise typer.Exit(0 if verdict.ok else 1)

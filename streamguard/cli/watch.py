@@ -1,0 +1,121 @@
+"""Showing a running guard: a live view on a terminal, and plain log lines elsewhere."""
+
+import logging
+import math
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from streamguard.cli.output import status_text
+from streamguard.core.text import counted
+from streamguard.live.metrics import clock_offsets, lag_seconds, problems
+from streamguard.live.service import Service
+from streamguard.store.status import status_of
+
+log = logging.getLogger("streamguard")
+_SUMMARY_SECONDS = 60
+_POLL_SECONDS = 0.25
+
+
+@contextmanager
+def watching(service: Service) -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+            from rich.text import Text
+
+            view = Live(
+                console=Console(stderr=True),
+                get_renderable=lambda: Text(_view(service)),
+                refresh_per_second=2,
+                redirect_stdout=False,
+            )
+            stack.enter_context(view)
+        handler = logging.StreamHandler(sys.stderr)  # The view has redirected it to above itself.
+        formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+        formatter.converter = time.gmtime
+        handler.setFormatter(formatter)
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        stack.callback(log.removeHandler, handler)
+        stack.enter_context(logging_news(service))
+        yield
+
+
+@contextmanager
+def logging_news(service: Service) -> Iterator[None]:
+    """Log each fold and rejected message as it is committed, and now and then a summary."""
+    ended = threading.Event()
+    thread = threading.Thread(target=_log_news, args=(service, ended), name="streamguard-news")
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _log_news(service: Service, ended: threading.Event) -> None:
+    while service.pipeline is None:
+        if ended.wait(0.01):
+            return
+    seen, summarised_at, last = service.opened_at, time.monotonic(), False
+    all_ignored = seen.ledger().ignored
+    warned_at, warned_of = -math.inf, all_ignored
+    while not last:
+        last = ended.wait(_POLL_SECONDS)
+        head = service.guard.writer.head
+        if head is not seen:
+            before, now = (status_of(service.settings.store, each) for each in (seen, head))
+            if now["folds"] > before["folds"]:
+                first = before["folds"] + 1
+                which = (
+                    f"fold {first}" if first == now["folds"] else f"folds {first} to {now['folds']}"
+                )
+                log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
+            if rejected := now["rejected_messages"] - before["rejected_messages"]:
+                log.warning(
+                    "set aside %s in rejected_messages. The latest: %r",
+                    counted(rejected, "message"),
+                    service.pipeline.inbox.last_rejection,
+                )
+            if now["failure"] and now["failure"] != before["failure"]:
+                log.error("%s. Ticks are still stored", now["failure"])
+            seen, all_ignored = head, head.ledger().ignored
+        if last or time.monotonic() - warned_at > _SUMMARY_SECONDS:
+            ignored = all_ignored - warned_of
+            if ignored.keys() - {"closed"}:
+                warned_at, warned_of = time.monotonic(), warned_of + ignored
+                log.warning(
+                    "ignoring ticks: %s", ", ".join(f"{n:,} {why}" for why, n in ignored.items())
+                )
+        if last or (
+            time.monotonic() - summarised_at > _SUMMARY_SECONDS and not sys.stderr.isatty()
+        ):
+            now, summarised_at = status_of(service.settings.store, head), time.monotonic()
+            log.info(
+                "%s%s ticks, %s samples, %s, watermark %s, lag %.1f s",
+                *("stopped: " if last else "", f"{now['ticks']:,}", f"{now['samples']:,}"),
+                *(counted(now["folds"], "fold"), now["watermark"] or "none", lag_seconds(service)),
+            )
+
+
+def _view(service: Service) -> str:
+    if service.pipeline is None:
+        return "starting"
+    offsets = ", ".join(
+        f"{name} {offset:+.3f} s" for name, offset in clock_offsets(service).items()
+    )
+    live = {
+        "health": "; ".join(problems(service)) or f"ok, listening on {service.settings.broker}",
+        "lag": f"{lag_seconds(service):.1f} s",
+        "collectors' clocks": offsets or "-",
+    }
+    status = status_of(service.settings.store, service.guard.writer.head)
+    return "".join(f"{name:<22} {value}\n" for name, value in live.items()) + status_text(
+        status, narrow=shutil.get_terminal_size().columns < 120
+    )

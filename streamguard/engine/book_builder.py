@@ -1,0 +1,200 @@
+"""Book messages turned into quotes that carry their best levels, and the features of those."""
+
+from collections.abc import Iterable
+from copy import copy
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamguard.core.arrow import (
+    TIME,
+    Array,
+    concat,
+    frozen,
+    make_table,
+    nan_as_null,
+    to_arrow,
+    to_numpy,
+    to_text,
+    whole,
+    with_columns,
+)
+from streamguard.core.limits import MAX_WAITING_DELTAS
+from streamguard.engine import orderbook
+from streamguard.engine.grouping import Span, by_symbol
+from streamguard.engine.layout import NEVER
+from streamguard.engine.orderbook import BookMessages, OrderBook, Tops
+from streamguard.spec.spec import DEPTH_KINDS, Spec
+from streamguard.ticks import codes
+from streamguard.ticks.batches import values
+from streamguard.ticks.book_messages import LEVELS, SIDES, UPDATE_IDS
+
+DEPTH_COLUMNS = ("bid_prices", "ask_prices", "bid_sizes", "ask_sizes")
+_TOP = ("bid", "ask", "bid_size", "ask_size")
+_MESSAGE_ONLY = (*SIDES, "is_snapshot", "first_update", "previous_update")
+
+
+class BookBuilder:
+    """Keeps each symbol's book. A message applies whole, and gives at most one quote."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._depth, self._max_age = spec.book_depth, int(spec.label.max_gap)
+        self._books: dict[str, OrderBook] = {}
+        self._waiting: dict[str, pa.Table] = {}  # deltas that came ahead of a snapshot
+
+    def assemble(self, ticks: pa.Table, spans: list[Span]) -> tuple[pa.Table, list[Span]]:
+        """Takes and gives ticks as `by_symbol` does."""
+        if "last_update" not in ticks.column_names and "is_snapshot" not in ticks.column_names:  # noqa: SIM102
+            if self._books.keys().isdisjoint(span[0] for span in spans):
+                return ticks, spans
+        if DEPTH_COLUMNS[0] in ticks.column_names and "is_snapshot" not in ticks.column_names:
+            return ticks, spans  # They come from another store, already assembled.
+        held = {s: self._waiting.pop(s) for s, _, _ in spans if s in self._waiting}
+        if held:
+            ticks, spans = by_symbol(concat([*held.values(), ticks]))
+        messages = _messages(ticks)
+        tops = _blank_tops(ticks, self._depth)
+        for symbol, start, stop in spans:
+            forms, numbers = messages.form[start:stop], messages.updates[1, start:stop]
+            if symbol in self._books or forms.max() >= 0 or numbers.max() != NEVER:
+                self._take(symbol, messages, tops, start, stop)
+                state = self._books[symbol].state[0]
+                if not state["is_whole"]:
+                    rows = start + np.flatnonzero((forms == orderbook.DELTA) & (numbers != NEVER))
+                    rows = rows[rows >= state["waiting_from"]][-MAX_WAITING_DELTAS:]
+                    if len(rows):
+                        self._waiting[symbol] = ticks.take(to_arrow(rows))
+        quoted = _as_quotes(ticks, tops)
+        return (quoted, spans) if len(quoted) == len(ticks) else by_symbol(quoted)
+
+    def _take(self, symbol: str, messages: BookMessages, tops: Tops, start: int, stop: int) -> None:
+        book = self._books.get(symbol) or orderbook.new_book()
+        book.state["waiting_from"] = start
+        limits = (stop, self._depth, self._max_age)
+        while (start := orderbook.assemble(book, messages, tops, start, *limits)) < stop:
+            book = book._replace(sides=np.concatenate([book.sides] * 2, axis=2))
+        self._books[symbol] = book
+
+    def saved(self) -> list[pa.Table]:
+        """Rows that bring a new book_builder to this one's state."""
+        rows = []
+        for symbol, (states, sides) in self._books.items():
+            state = states[0]
+            keys = {
+                "symbol": to_text(np.zeros(1), [symbol]),
+                "recv_time": to_arrow(states["time"].copy(), TIME),
+            }
+            if state["is_whole"]:
+                levels = {
+                    "is_snapshot": to_arrow(np.ones(1, np.int8)),
+                    "last_update": _numbers(states["update"]),
+                }
+                for name, side, count in zip(SIDES, sides, state["levels"], strict=True):
+                    ends = to_arrow(np.array([0, 2 * count], np.int32))
+                    levels[name] = pa.ListArray.from_arrays(
+                        ends, to_arrow(np.abs(side[:, :count]).T.ravel())
+                    )
+                rows.append(make_table(keys | levels))
+            if state["top_update"] != NEVER:
+                top = dict(zip(_TOP, map(to_arrow, states["top"].T.copy()), strict=True))
+                rows.append(
+                    make_table(keys | top | {"last_update": _numbers(states["top_update"])})
+                )
+        return rows + list(self._waiting.values())
+
+    def split_off(self, symbols: Iterable[str]) -> "BookBuilder":
+        """A new book_builder that takes over the books of these symbols."""
+        other = copy(self)
+        other._books = {s: self._books.pop(s) for s in symbols if s in self._books}
+        other._waiting = {s: self._waiting.pop(s) for s in other._books if s in self._waiting}
+        return other
+
+    def merge(self, other: "BookBuilder") -> None:
+        self._books |= other._books
+        self._waiting |= other._waiting
+
+    def restore(self, saved: pa.Table) -> None:
+        self.assemble(*by_symbol(saved))
+
+
+def _numbers(updates: Array) -> pa.Array:
+    return to_arrow(updates.copy(), valid=updates != NEVER)
+
+
+def _lists(ticks: pa.Table, name: str) -> tuple[Array, Array]:
+    """The offsets and the values of a column of lists, which may be absent."""
+    if name not in ticks.column_names:
+        return np.zeros(len(ticks) + 1, np.int64), frozen(np.empty(0))
+    lists = whole(ticks[name])
+    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1, 4 * lists.offset)
+    return offsets.astype(np.int64), frozen(to_numpy(lists.values))
+
+
+def _messages(ticks: pa.Table) -> BookMessages:
+    (bid_offsets, bids), (ask_offsets, asks) = (_lists(ticks, side) for side in SIDES)
+    return BookMessages(
+        kind=values(ticks, "kind").copy(),
+        reason=values(ticks, "reason").copy(),
+        time=values(ticks, "recv_time").copy(),
+        form=values(ticks, "is_snapshot", absent=orderbook.NOT_A_MESSAGE).astype(np.int8),
+        offsets=np.stack([bid_offsets, ask_offsets]),
+        levels=(bids, asks),
+        updates=np.stack([values(ticks, name, absent=NEVER) for name in UPDATE_IDS]),
+    )
+
+
+def _blank_tops(ticks: pa.Table, depth: int) -> Tops:
+    quotes = np.full((4, len(ticks)), np.nan)
+    for row, name in zip(quotes, _TOP, strict=True):
+        if name in ticks.column_names:
+            row[:] = to_numpy(ticks[name], null=np.nan)
+    return Tops(
+        fate=np.full(len(ticks), orderbook.KEPT, np.int8),
+        quotes=quotes,
+        updates=values(ticks, "last_update", absent=NEVER).copy(),
+        counts=np.full((2, len(ticks)), -1, np.int32),
+        depth=np.empty((4, len(ticks) * depth)),
+        written=np.zeros(2, np.int64),
+    )
+
+
+def _as_quotes(ticks: pa.Table, tops: Tops) -> pa.Table:
+    columns = dict(zip(_TOP, map(nan_as_null, tops.quotes), strict=True))
+    for position, name in enumerate(DEPTH_COLUMNS):
+        counts = tops.counts[position % 2]
+        offsets = np.concatenate([[0], np.cumsum(np.maximum(counts, 0))]).astype(np.int32)
+        levels = to_arrow(tops.depth[position, : offsets[-1]])
+        columns[name] = pa.ListArray.from_arrays(
+            to_arrow(offsets), levels, LEVELS, mask=to_arrow(counts < 0)
+        )
+        if name in ticks.column_names:
+            columns[name] = pc.coalesce(whole(ticks[name]), columns[name])
+    kinds = np.where(tops.fate == orderbook.BROKEN, np.int8(codes.LOSS), values(ticks, "kind"))
+    ticks = ticks.drop_columns([name for name in _MESSAGE_ONLY if name in ticks.column_names])
+    ticks = with_columns(ticks, **columns, kind=to_arrow(kinds), last_update=_numbers(tops.updates))
+    kept = tops.fate != orderbook.DROPPED
+    return ticks if kept.all() else ticks.filter(to_arrow(kept))
+
+
+def depth_features(ticks: pa.Table, spec: Spec) -> Array:
+    """Each depth feature of each quote, as [feature, row]. They are NaN without levels."""
+    wanted = [feature for feature in spec.features.values() if feature.kind in DEPTH_KINDS]
+    found = np.full((len(wanted), len(ticks)), np.nan)
+    if not wanted or not {*DEPTH_COLUMNS, "bid", "ask"} <= set(ticks.column_names):
+        return found
+    mid = (to_numpy(ticks["bid"]) + to_numpy(ticks["ask"])) / 2
+    bid_prices, ask_prices, bid_sizes, ask_sizes = (_lists(ticks, name) for name in DEPTH_COLUMNS)
+    for row, feature in zip(found, wanted, strict=True):
+        bids, asks = np.empty((2, len(ticks))), np.empty((2, len(ticks)))
+        orderbook.sum_levels(*bid_prices, bid_sizes[1], feature.levels or 0, bids)
+        orderbook.sum_levels(*ask_prices, ask_sizes[1], feature.levels or 0, asks)
+        with np.errstate(all="ignore"):
+            if feature.kind == "depth_imbalance":
+                row[:] = (bids[0] - asks[0]) / (bids[0] + asks[0])
+            else:  # Like the microprice: each side's average price, weighted by the other's size.
+                price = (bids[1] / bids[0] * asks[0] + asks[1] / asks[0] * bids[0]) / (
+                    bids[0] + asks[0]
+                )
+                row[:] = (price / mid - 1) * 1e4
+    return found

@@ -1,0 +1,365 @@
+"""Journalled messages into the guard: each tick once, and each loss on record.
+
+What comes of a message depends only on the messages before it, and not on how they were grouped.
+So replaying the journal after a crash gives what an unbroken run would have.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import (
+    TIME,
+    Array,
+    from_text,
+    make_table,
+    to_arrow,
+    to_text,
+    with_columns,
+)
+from streamguard.core.errors import DamagedStore, InputError, RowError
+from streamguard.core.limits import MAX_SOURCES
+from streamguard.core.times import UNITS, parse_time
+from streamguard.guard.admission import (
+    mark_future,
+    refuse_behind,
+    refuse_behind_folds,
+    starts_behind_folds,
+)
+from streamguard.guard.senders import (
+    MessageTicks,
+    each_tick,
+    new_to_their_publisher,
+    note_senders,
+    senders_of,
+)
+from streamguard.guard.sequence_numbers import sequence
+from streamguard.store import journal
+from streamguard.store.ledger import SourceLedger, SymbolLedger
+from streamguard.ticks import codes
+from streamguard.ticks import messages as wire
+from streamguard.ticks.batches import values
+from streamguard.ticks.column_names import is_stamped
+from streamguard.ticks.messages import Answer, Header, JsonTick, Message
+from streamguard.ticks.reader import TickReader
+
+if TYPE_CHECKING:
+    from streamguard.guard.guard import Guard
+
+_REMEMBERED_RUNS = 16
+_BEHIND_ADVICE = (
+    "Publish only newer ticks, with a symbol's quotes and trades in one command, or to resume, the "
+    "same files in the same order. `streamguard rebuild` takes in older ones"
+)
+_FOLDS_ADVICE = (
+    "Publish all symbols in one command, or stop the guard and run `streamguard ingest --refold`"
+)
+
+
+class Inbox:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._reader = TickReader(time_unit="ns")
+        # Parcels of one shape wait here, to be converted together.
+        self._waiting: list[MessageTicks] = []
+        self._shape: pa.Schema | None = None
+        self._only_run: str | None = None  # of files, if all the ticks that wait are its own
+        self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
+        self.confirmations: dict[str, Answer] = {}  # by run, until the service sends them
+        self.awaiting_commit: dict[str, int] = {}  # by run: its last number
+        self.last_rejection = ""
+        self.clock_offsets: dict[str, int] = {}  # by source: its clock less ours, at arrival
+
+    def accept(self, group: int, messages: list[Message]) -> None:
+        """Take messages in their order of arrival, up to and including the journal's `group`."""
+        for message in messages:
+            try:
+                self._take(message)
+            except InputError as error:
+                self._set_aside(message, error)
+        self._convert_waiting()
+        heartbeats, self._heartbeats = self._heartbeats, []
+        for message, time, symbols in heartbeats:
+            try:
+                self._guard.note_heartbeat(time, symbols)
+            except InputError as error:
+                self._set_aside(message, error)
+        self._guard.ledger.journal = group
+        self._guard.changed = True
+
+    def _take(self, message: Message) -> None:
+        if message.state == wire.CONNECTION_LOST:
+            self._convert_waiting()
+            sources = self._guard.ledger.sources.values()
+            exposed = {name for source in sources if source.unnumbered for name in source.symbols}
+            self._guard.report_gap(sorted(exposed))
+            return
+        decoded = wire.decode(message)
+        if isinstance(decoded, list):
+            ticks = [tick for tick in decoded if tick.heartbeat is None]
+            if ticks:
+                self._queue(MessageTicks(message, ticks), None)
+            if len(ticks) < len(decoded):
+                self._json_heartbeats(message, decoded)
+        elif (header := wire.header_of(decoded)) is not None:
+            self._published(message, decoded, header)
+        elif len(decoded):
+            self._queue(MessageTicks(message, decoded), decoded.schema)
+
+    def _json_heartbeats(self, message: Message, decoded: list[JsonTick]) -> None:
+        self._convert_waiting()
+        for beat in decoded:
+            if beat.heartbeat is None:
+                continue
+            source = self._guard.ledger.sources.get(beat.source or message.topic, SourceLedger())
+            symbols = beat.symbols or ([beat.symbol] if beat.symbol else source.symbols)
+            # A promise that all was sent says nothing while some of it has not come.
+            if beat.source_seq is None or beat.source_seq <= (source.last_seq or 0):
+                self._beat(message, parse_time(beat.heartbeat), list(symbols))
+
+    def _beat(self, message: Message, time: int, symbols: list[str]) -> None:
+        if time <= message.arrival_time + self._guard.spec.max_skew:
+            self._heartbeats.append((message, time, symbols))
+
+    def _published(self, message: Message, ticks: pa.Table, header: Header) -> None:
+        if header.count < len(ticks):
+            raise InputError("its publisher's header counts too few ticks")
+        source = self._source(header.source)
+        source.is_files |= header.from_files
+        if header.sent_at is not None and message.state == wire.TIMELY:
+            self.clock_offsets[header.source] = header.sent_at - message.arrival_time
+        last = source.runs.get(header.run)
+        if header.first > (last or 0) + 1 >= header.oldest:
+            # It still holds what is missing, and will send that and then this batch again.
+            self._answer(header.run, Answer(last or 0, header.attempt))
+            return
+        if header.from_files and header.first > (last or 0) + 1:
+            # Files can be published again, but only while no later tick has moved the clocks.
+            self._answer(header.run, Answer(last or 0))
+            return
+        fresh = ticks.slice(min(max((last or 0) + 1 - header.first, 0), len(ticks)))
+        if header.from_files and len(fresh):
+            self._refuse_behind(fresh, header, last or 0)
+        if header.count and (last is None or header.first > last + 1):
+            # Either these ticks are gone for good, or the collector has restarted.
+            lost = 0 if last is None else header.first - last - 1
+            source.lost += lost
+            self._convert_waiting()
+            self._guard.report_gap(sorted(source.symbols), lost)
+            last = header.first - 1
+        last = last or 0
+        repeated = min(max(last + 1 - header.first, 0), header.count)
+        source.duplicates += min(repeated, len(ticks))
+        if repeated < header.count:
+            if header.gap:
+                self._convert_waiting()
+                self._guard.report_gap(header.gap)
+            if len(fresh):
+                self._queue(
+                    MessageTicks(message, fresh, header, header.first + repeated), ticks.schema
+                )
+            last = source.last_seq = header.first + header.count - 1
+            source.runs.pop(header.run, None)
+            source.runs[header.run] = last
+            if len(source.runs) > _REMEMBERED_RUNS:
+                del source.runs[next(iter(source.runs))]
+        if header.heartbeat is not None and header.first <= last + 1:
+            self._beat(message, header.heartbeat, header.symbols)
+        if header.commit:
+            self.awaiting_commit[header.run] = last
+        self._answer(header.run, Answer(last))
+
+    def note_commit(self) -> None:
+        """Answer those who asked for the commit that has just been made."""
+        awaiting, self.awaiting_commit = self.awaiting_commit, {}
+        for run, last in awaiting.items():
+            self._answer(run, Answer(last, committed_ticks=self._guard.ledger.ticks))
+
+    def _answer(self, run: str, answer: Answer) -> None:
+        """The latest answer stands for those before it, but must not hide a refusal."""
+        if self.confirmations.get(run, Answer(0)).refusal is None:
+            self.confirmations[run] = answer
+
+    def _refuse_behind(self, ticks: pa.Table, header: Header, last: int) -> None:
+        """A file's old trades would take the clock's time, and count again in that instant."""
+        run = header.run
+        if self._only_run != run:  # A run is in time order, so its own ticks can be left waiting.
+            self._convert_waiting()
+            self._guard.drain()
+            self._only_run = run
+        # With their starts, files are refused whole, and not when their turn comes.
+        starts = [_first_ticks(header)] if header.starts else []
+        try:
+            for given in [*starts, self._reader.read(ticks)]:
+                refuse_behind(self._guard.ledger, given, _BEHIND_ADVICE)
+                refuse_behind_folds(self._guard.ledger, given, _FOLDS_ADVICE)
+        except InputError as error:
+            problem = error.problem if isinstance(error, RowError) else str(error)
+            self._answer(run, Answer(last, refusal=problem))
+            raise InputError(problem) from None
+
+    def _source(self, name: str) -> SourceLedger:
+        sources = self._guard.ledger.sources
+        if name not in sources and len(sources) >= MAX_SOURCES:
+            raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
+        return sources.get(name) or sources.setdefault(name, SourceLedger())
+
+    def _queue(self, given: MessageTicks, shape: pa.Schema | None) -> None:
+        if given.header is None or given.header.run != self._only_run:
+            self._only_run = None
+        if self._waiting:
+            alike = shape is self._shape or (
+                shape is not None
+                and shape == self._shape
+                and (given.header is None) == (self._waiting[0].header is None)
+            )
+            if not alike:
+                self._convert_waiting()
+        self._waiting.append(given)
+        self._shape = shape
+
+    def _convert_waiting(self) -> None:
+        messages, self._waiting = self._waiting, []
+        if messages:
+            self._convert(messages)
+
+    def _convert(self, messages: list[MessageTicks]) -> None:
+        try:
+            ticks = self._ticks_of(messages)
+        except InputError as error:
+            if len(messages) > 1:  # Until the bad message stands alone.
+                self._convert_halves(messages)
+                return
+            self._set_aside(messages[0].message, error)
+            if (header := messages[0].header) is not None:
+                self._guard.report_gap(
+                    sorted(self._source(header.source).symbols), len(messages[0].ticks)
+                )
+            return
+        if new := new_to_their_publisher(self._guard.ledger.sources, messages, ticks):
+            if len(messages) > 1:
+                self._convert_halves(messages)
+                return
+            # A collector may come back under another name, which is a restart all the same.
+            others = [s for s in self._guard.ledger.sources.values() if s.runs and not s.is_files]
+            self._guard.report_gap(sorted(n for n in new if any(n in s.symbols for s in others)))
+        self._admit(messages, ticks)
+
+    def _convert_halves(self, messages: list[MessageTicks]) -> None:
+        self._convert(messages[: len(messages) // 2])
+        self._convert(messages[len(messages) // 2 :])
+
+    def _ticks_of(self, messages: list[MessageTicks]) -> pa.Table:
+        arrivals = each_tick(messages, [given.message.arrival_time for given in messages])
+        try:
+            if self._shape is None:
+                plain = wire.json_table([tick for p in messages for tick in p.ticks], arrivals)
+            else:
+                plain = pa.concat_tables([given.ticks for given in messages])
+                if not is_stamped(plain.column_names):
+                    plain = plain.append_column("time", to_arrow(arrivals, TIME))
+            ticks = self._reader.read(plain)
+        except RowError as error:
+            raise InputError(f"tick {error.row + 1}: {error.problem}") from None
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"its columns cannot be read: {error}") from None
+        _require_nanoseconds(values(ticks, "recv_time"), arrivals)
+        self._guard.require_room(ticks)
+        return mark_future(
+            with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)), self._guard.spec
+        )
+
+    def _note_missed_folds(self, ticks: pa.Table) -> None:
+        """A live feed cannot be refused without losing it, so `status` tells of this instead."""
+        ledger = self._guard.ledger
+        for symbol in starts_behind_folds(ledger, ticks):
+            own = ledger.symbols.setdefault(symbol, SymbolLedger())
+            if own.ticks == 0 and own.heartbeat is None:  # Else those folds name it as behind.
+                own.missed_folds = ledger.folds
+
+    def _admit(self, messages: list[MessageTicks], ticks: pa.Table) -> None:
+        self._note_missed_folds(ticks)
+        unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")
+        if unstamped.any():
+            delayed = each_tick(messages, [p.message.state == wire.DELAYED for p in messages])
+            reasons = np.where(unstamped & delayed, np.int8(codes.BACKLOG), values(ticks, "reason"))
+            ticks = with_columns(ticks, reason=to_arrow(reasons))
+        owners, names = senders_of(messages)
+        published = messages[0].header is not None
+        if published and "source" not in ticks.column_names:
+            starts = np.cumsum([0] + [len(given.ticks) for given in messages[:-1]])
+            firsts = np.array([given.first for given in messages]) - starts
+            numbers = np.arange(len(ticks)) + each_tick(messages, firsts)
+            note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, None)
+            ticks = with_columns(ticks, source=to_text(owners, names), source_seq=to_arrow(numbers))
+            self._guard.append(ticks)
+            return
+        self._note_offsets(messages, ticks, unstamped)
+        unnumbered = None if published else values(ticks, "source_seq", absent=-1) < 0
+        if "source" in ticks.column_names and not published:
+            own, own_names = from_text(ticks["source"])
+            assert unnumbered is not None
+            unnumbered |= own < 0
+            owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
+        note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, unnumbered)
+        ticks = sequence(ticks, self._guard.ledger.sources, allow_swaps=False)
+        if len(ticks):
+            self._guard.append(ticks)
+
+    def _note_offsets(
+        self, messages: list[MessageTicks], ticks: pa.Table, unstamped: Array
+    ) -> None:
+        """Without a Publisher's header, a tick's own stamp is the best reading of its clock."""
+        message = messages[-1].message
+        if messages[-1].header is None and message.state == wire.TIMELY and not unstamped[-1]:
+            named = ticks["source"][-1].as_py() if "source" in ticks.column_names else None
+            if (name := named or message.topic) in self._guard.ledger.sources:
+                self.clock_offsets[name] = (
+                    int(values(ticks, "recv_time")[-1]) - message.arrival_time
+                )
+
+    def _set_aside(self, message: Message, error: InputError) -> None:
+        self._guard.ledger.rejected += 1
+        self.last_rejection = str(error)[:1000].encode(errors="replace").decode()
+        row = {
+            "arrival_time": pa.array([message.arrival_time], TIME),
+            "topic": [message.topic[:1000]],
+            "reason": [self.last_rejection],
+            "payload": [message.payload[: wire.KEPT_BYTES]],
+        }
+        self._guard.writer.stage("rejected", pa.table(row))
+
+
+def _first_ticks(header: Header) -> pa.Table:
+    symbols, kinds, times = zip(*header.starts, strict=True)
+    columns = {"kind": to_arrow(np.array(kinds)), "recv_time": to_arrow(np.array(times), TIME)}
+    return make_table(columns | {"symbol": to_text(np.arange(len(kinds)), list(symbols))})
+
+
+def _require_nanoseconds(times: Array, arrivals: Array) -> None:
+    """A time in 1970 that would be today in another unit is surely in that unit."""
+    if times.min() < arrivals.min() // 100:
+        for unit in ("s", "ms", "us"):
+            if (np.abs(times - arrivals // UNITS[unit]) < UNITS["d"] // UNITS[unit]).any():
+                raise InputError(
+                    f"its time is in {unit}, and an integer time must be in nanoseconds"
+                )
+
+
+def recover(guard: Guard) -> None:
+    """Commit the messages that were acknowledged and not committed before the last stop."""
+    inbox = Inbox(guard)
+    waiting: list[Message] = []
+    last = guard.ledger.journal
+    for number, messages in journal.read(guard.writer.root):
+        if number > last + 1:
+            raise DamagedStore(f"{guard.writer.root / journal.FOLDER} has lost group {last + 1}")
+        if number > last:
+            waiting += messages
+            last = number
+    if waiting:
+        inbox.accept(last, waiting)
+        guard.commit()

@@ -1,0 +1,188 @@
+"""Admitted ticks go through the engine; they, and what it makes of them, go to the store."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import (
+    TIME,
+    Array,
+    concat,
+    from_text,
+    present,
+    to_arrow,
+    to_mask,
+    to_numpy,
+    with_columns,
+)
+from streamguard.core.times import Duration
+from streamguard.engine.book_builder import DEPTH_COLUMNS, BookBuilder
+from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.grouping import Span, by_symbol
+from streamguard.engine.layout import NEVER, Feed
+from streamguard.guard import external_values, watermark
+from streamguard.guard.serving import FeatureServer
+from streamguard.guard.waiting_samples import WaitingSamples
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import Spec
+from streamguard.store.ledger import SUGGESTED_GAPS, Ledger, SymbolLedger
+from streamguard.store.staging import Stager
+from streamguard.ticks import codes
+from streamguard.ticks.batches import losses
+
+_SUGGESTED_GAP_LENGTHS = np.array([Duration(text) for text in SUGGESTED_GAPS])
+
+
+class Recorder:
+    def __init__(self, stager: Stager, spec: Spec, calendar: Calendar, ledger: Ledger) -> None:
+        self._stager, self._spec, self._calendar, self.ledger = stager, spec, calendar, ledger
+        self.engine = Engine(spec, self.take_samples, self._record_gaps, calendar)
+        self.book_builder = BookBuilder(spec)
+        self.server: FeatureServer | None = None
+        self.waiting: WaitingSamples | None = None
+
+    def replaced_tables(self) -> dict[str, list[pa.Table]]:
+        """What each commit saves afresh."""
+        return {
+            "open_labels": [self.engine.open_labels()],
+            "books": self.book_builder.saved(),
+            "waiting": self.waiting.matured.tables if self.waiting else [],
+        }
+
+    def complete(self) -> None:
+        """Store the samples that were waiting for inputs which have now come."""
+        if (waiting := self.waiting) is not None:
+            for samples in waiting.complete(waiting.matured):
+                self._store_samples(samples)
+            self.ledger.waiting = sum(map(len, waiting.matured.tables))
+            self.ledger.waiting_from = waiting.first_known_time()
+
+    def served(self) -> pa.Table | None:
+        """The samples that the live model has not had, once they have all their features."""
+        fresh = self.server.collect(self.ledger) if self.server else None
+        if (waiting := self.waiting) is None:
+            return fresh
+        if fresh is not None and self.ledger.failure is None:
+            waiting.served.add(fresh)
+        done = waiting.complete(waiting.served)
+        return concat(done).select(["symbol", "t0", *self._spec.features]) if done else None
+
+    def record(self, ticks: pa.Table, spans: list[Span]) -> None:
+        """Take ticks as `by_symbol` gives them."""
+        ticks, spans = self.book_builder.assemble(ticks, spans)
+        if len(ticks) == 0:
+            return
+        if DEPTH_COLUMNS[0] in ticks.column_names:
+            self.ledger.has_depth |= ticks[DEPTH_COLUMNS[0]].null_count < len(ticks)
+        feed = self.engine.feed(ticks)
+        ledgers = [self.ledger.symbols.setdefault(span[0], SymbolLedger()) for span in spans]
+        self.engine.run(feed, spans)
+        seq = np.arange(len(ticks))
+        for ledger, (_, start, stop) in zip(ledgers, spans, strict=True):
+            seq[start:stop] += ledger.ticks + 1 - start
+        received = to_numpy(ticks["recv_time"])
+        feed = feed._replace(time=self.engine.wall_times(feed, received))
+        if feed.kind.any():
+            external_values.place(ticks, feed.time, feed.reason, self.ledger)
+        self._count(feed, received, spans, ledgers)
+        moved = feed.time != received
+        stored = with_columns(
+            ticks,
+            time=to_arrow(feed.time, TIME),
+            recv_time=to_arrow(received, TIME, moved),
+            seq=to_arrow(seq),
+            reason=to_arrow(feed.reason, valid=feed.reason != codes.ACCEPTED),
+        )
+        self._stager.stage("ticks", stored)
+        if self.waiting is not None:
+            self.waiting.note_ticks(stored, spans)
+            self.complete()
+            self.waiting.forget_ticks(spans)
+
+    def _count(
+        self, feed: Feed, received: Array, spans: list[Span], ledgers: list[SymbolLedger]
+    ) -> None:
+        only_quotes, any_ignored = not feed.kind.any(), feed.reason.any()
+        for ledger, (symbol, start, stop) in zip(ledgers, spans, strict=True):
+            state = self.engine.memories[symbol].state[0]
+            ledger.ticks += stop - start
+            ledger.clock = self.engine.clock(symbol)
+            ledger.open_labels = int(state["label_tail"] - state["label_head"])
+            ledger.skipped_samples = int(state["skipped"])
+            kinds, reasons = feed.kind[start:stop], feed.reason[start:stop]
+            if only_quotes:
+                ledger.quotes += stop - start
+            else:
+                is_trade = kinds == codes.TRADE
+                ledger.quotes += int(np.count_nonzero(kinds == codes.QUOTE))
+                ledger.values += int(np.count_nonzero(kinds == codes.VALUE))
+                ledger.trades += int(np.count_nonzero(is_trade))
+                accepted = is_trade & (reasons == codes.ACCEPTED)
+                delay = feed.time[start:stop] - received[start:stop]
+                ledger.delayed_trades += int(
+                    np.count_nonzero(accepted & (delay > self._spec.max_lateness))
+                )
+                latest = int(np.where(accepted, feed.time[start:stop], NEVER).max())
+                if latest != NEVER:
+                    ledger.latest_trade = max(latest, ledger.latest_trade or latest)
+            if any_ignored:
+                for reason, count in zip(codes.REASONS, np.bincount(reasons), strict=False):
+                    if reason and count:
+                        _add(ledger.ignored, reason, int(count))
+
+    def take_samples(self, samples: pa.Table) -> None:
+        if self.server is not None:
+            self.server.note_matured(samples)
+        if self.waiting is not None:
+            self.waiting.matured.add(samples)
+        else:
+            self._store_samples(samples)
+
+    def _store_samples(self, samples: pa.Table) -> None:
+        if "t1" not in samples.column_names:  # Read back, and all censored.
+            nothing = {
+                "t1": pa.nulls(len(samples), TIME),
+                "uniqueness": pa.nulls(len(samples), "f8"),
+            }
+            samples = with_columns(samples, **nothing)
+        positions, symbols = from_text(samples["symbol"])
+        totals = zip(
+            symbols,
+            np.bincount(positions).tolist(),
+            np.bincount(positions, to_mask(samples["t1"].is_null())).tolist(),
+            np.bincount(positions, to_numpy(samples["uniqueness"])).tolist(),
+            strict=False,
+        )
+        for symbol, count, censored, uniqueness in totals:
+            ledger = self.ledger.symbols[symbol]
+            ledger.samples += count
+            ledger.censored += int(censored)
+            ledger.uniqueness += uniqueness
+        self.schedule(samples)
+        self._stager.stage("samples", samples)
+
+    def schedule(self, samples: pa.Table) -> None:
+        """Count the uncensored samples into the folds to come."""
+        if "t1" in samples.column_names:
+            usable = present(samples["t1"])
+            t0, known_time = (to_numpy(samples[name])[usable] for name in ("t0", "known_time"))
+            watermark.count_rows(self._spec, self._calendar, self.ledger.schedule, t0, known_time)
+
+    def _record_gaps(self, gaps: pa.Table) -> None:
+        lengths = to_numpy(gaps["end_time"]) - to_numpy(gaps["start_time"])
+        spanned_by = np.searchsorted(_SUGGESTED_GAP_LENGTHS[:-1], lengths).tolist()
+        columns = (gaps["symbol"].to_pylist(), gaps["cause"].to_pylist(), spanned_by)
+        for symbol, cause, position in zip(*columns, strict=True):
+            _add(self.ledger.symbols[symbol].gaps, cause, 1)
+            if cause == "silence":
+                _add(self.ledger.silences, SUGGESTED_GAPS[position], 1)
+        self._stager.stage("gaps", gaps)
+
+
+def _add(counts: dict[str, int], key: str, count: int) -> None:
+    counts[key] = counts.get(key, 0) + count
+
+
+def load_kernels() -> None:
+    """Compile or load them now, so that the first tick need not wait for that."""
+    ticks, spans = by_symbol(losses(["a", "b"], 0))
+    Engine(Spec()).run(make_feed(ticks), spans)

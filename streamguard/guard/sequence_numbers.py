@@ -1,0 +1,102 @@
+"""Duplicates and losses, as revealed by each source's `source_seq`."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import Array, concat, from_text, rows_by_code, to_arrow
+from streamguard.store.ledger import SourceLedger
+from streamguard.ticks import codes
+from streamguard.ticks.batches import losses, symbols_in, values
+
+_REMEMBERED_HOLES = 100
+
+
+def sequence(
+    ticks: pa.Table, sources: dict[str, SourceLedger], allow_swaps: bool = True
+) -> pa.Table:
+    """The ticks without duplicates, and with a loss row for each symbol ahead of each hole.
+
+    With `allow_swaps`, ticks that have only changed places within this table leave no hole.
+    """
+    if "source_seq" not in ticks.column_names or "source" not in ticks.column_names:
+        return ticks
+    numbers = values(ticks, "source_seq", absent=-1)
+    source_codes, names = from_text(ticks["source"])
+    times = values(ticks, "recv_time")
+    # Only a stamp from the collector, and a credible one, can tell a restart from a repeat.
+    credible = (times != values(ticks, "arrival_time")) & (
+        values(ticks, "reason") == codes.ACCEPTED
+    )
+    stamps = np.where(credible, times, np.iinfo(np.int64).min)
+    duplicates: list[int] = []
+    holes: list[tuple[int, pa.Table]] = []
+    numbered = np.flatnonzero((numbers >= 0) & (source_codes >= 0))
+    groups = (numbered[at] for at in rows_by_code(source_codes[numbered]))
+    for rows in groups if len(names) > 1 else [numbered]:
+        if len(rows) == 0:
+            continue
+        source = sources.setdefault(names[source_codes[rows[0]]], SourceLedger())
+        own = ticks.select(["symbol"])
+        own = own if len(rows) == len(ticks) else own.take(to_arrow(rows))
+        source.symbols.update(symbols_in(own))
+        repeated, missing = _follow(source, numbers[rows], stamps[rows], allow_swaps)
+        duplicates += rows[repeated].tolist()
+        holes += [
+            (rows[at], losses(sorted(source.symbols), times[rows[at]], n)) for at, n in missing
+        ]
+    if not duplicates and not holes:
+        return ticks
+    kept = np.delete(np.arange(len(ticks)), duplicates)
+    before = [row for row, table in holes for _ in range(len(table))]
+    order = np.concatenate([np.arange(len(before)) + len(ticks), kept])
+    order = order[np.argsort(np.concatenate([before, kept]), kind="stable")]
+    return concat([ticks, *(table for _, table in holes)]).take(to_arrow(order))
+
+
+def _follow(
+    source: SourceLedger, numbers: Array, stamps: Array, allow_swaps: bool
+) -> tuple[list[int], list[tuple[int, int]]]:
+    """The positions of duplicates, and of each tick that follows a hole, with the hole's size."""
+    if source.last_seq is None:
+        source.last_seq = int(numbers[0]) - 1
+    latest = np.iinfo(np.int64).min if source.latest_time is None else source.latest_time
+    source.latest_time = max(latest, int(stamps.max()))
+    if numbers[0] == source.last_seq + 1 and (np.diff(numbers) == 1).all():
+        source.last_seq = int(numbers[-1])
+        return [], []
+    duplicates, holes = [], []
+    arrived = np.unique(numbers) if allow_swaps else numbers[:0]
+    for position, (number, stamp) in enumerate(zip(numbers.tolist(), stamps.tolist(), strict=True)):
+        if number > source.last_seq + 1:
+            source.holes.append((source.last_seq + 1, number - 1))
+            swapped = np.diff(np.searchsorted(arrived, [source.last_seq + 1, number]))[0]
+            if lost := number - source.last_seq - 1 - int(swapped):
+                holes.append((position, lost))
+                source.lost += lost
+        elif number <= source.last_seq:
+            if _fill_hole(source, number):
+                continue
+            if stamp <= latest or number == source.last_seq:
+                duplicates.append(position)
+                continue
+            # A repeat carries its first stamp. This one is newer than any before it, so the
+            # collector has started to count again, and may have lost ticks in between.
+            source.holes = []
+            holes.append((position, 0))
+        source.last_seq = number
+        latest = max(latest, stamp)
+    source.duplicates += len(duplicates)
+    source.holes = source.holes[-_REMEMBERED_HOLES:]
+    return duplicates, holes
+
+
+def _fill_hole(source: SourceLedger, number: int) -> bool:
+    for position in reversed(range(len(source.holes))):
+        first, last = source.holes[position]
+        if last < number:
+            break
+        if first <= number:
+            rest = [(first, number - 1), (number + 1, last)]
+            source.holes[position : position + 1] = [(a, b) for a, b in rest if a <= b]
+            return True
+    return False

@@ -1,0 +1,137 @@
+"""Samples wait here for the spec's other inputs, and get their remaining features."""
+
+import time
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import (
+    Array,
+    concat,
+    from_text,
+    nan_as_null,
+    rows_by_code,
+    to_arrow,
+    to_numpy,
+    with_columns,
+)
+from streamguard.core.errors import FeatureError
+from streamguard.engine.grouping import Span
+from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.guard.window_features import Reader, WindowFeatures
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import Spec
+from streamguard.store.ledger import Ledger, SymbolLedger
+from streamguard.store.tick_windows import TickWindows
+
+_RETRY_SECONDS = 60.0
+
+
+def with_window_features(samples: pa.Table, features: WindowFeatures, read: Reader) -> pa.Table:
+    """Each symbol's samples must be in order of t0."""
+    positions, symbols = from_text(samples["symbol"])
+    t0 = to_numpy(samples["t0"])
+    columns: dict[str, Array] = {name: np.empty(len(samples)) for name in features.features}
+    for rows in rows_by_code(positions):
+        for name, values in features.compute(symbols[positions[rows[0]]], t0[rows], read).items():
+            columns[name][rows] = values
+    return with_columns(samples, **{name: nan_as_null(values) for name, values in columns.items()})
+
+
+class Queue:
+    """Samples in the order that the engine gave them."""
+
+    def __init__(self) -> None:
+        self.tables: list[pa.Table] = []
+        self.earliest = FOREVER
+
+    def add(self, samples: pa.Table) -> None:
+        if len(samples):
+            self.tables.append(samples)
+            self.earliest = min(self.earliest, int(to_numpy(samples["t0"]).min()))
+
+
+class WaitingSamples:
+    def __init__(
+        self, spec: Spec, calendar: Calendar, ledger: Ledger, windows: TickWindows
+    ) -> None:
+        self._spec, self._calendar, self._ledger, self._windows = spec, calendar, ledger, windows
+        self._features = WindowFeatures(spec, calendar)
+        self._retry_at = 0.0
+        self.matured, self.served = Queue(), Queue()
+        self.note_store()
+
+    def note_store(self) -> None:
+        """The ticks so far are read back from the segments, if a window reaches that far."""
+        self._new_from = {
+            name: max(t or NEVER for t in (s.clock, s.latest_trade, s.latest_value)) + 1
+            for name, s in self._ledger.symbols.items()
+        }
+
+    def note_ticks(self, stored: pa.Table, spans: list[Span]) -> None:
+        for symbol, start, stop in spans:
+            self._windows.extend(
+                symbol, stored.slice(start, stop - start), self._new_from.get(symbol, NEVER)
+            )
+
+    def forget_ticks(self, spans: list[Span]) -> None:
+        spec = self._spec
+        lag = spec.max_lag if spec.other_symbols or spec.series else 0
+        kept = spec.horizon + spec.reach + spec.label.max_gap + lag
+        for symbol, _, _ in spans:
+            ledger = self._ledger.symbols[symbol]
+            latest = ledger.clock or ledger.latest_value or ledger.latest_trade
+            if latest is not None:
+                self._windows.forget(symbol, int(self._calendar.earlier(latest, kept)))
+
+    def complete(self, queue: Queue) -> list[pa.Table]:
+        """Take out the samples whose inputs have all passed their t0. A failure leaves them in."""
+        until = self._inputs_reach(heartbeats=queue is self.served)
+        if until < queue.earliest or time.monotonic() < self._retry_at:
+            return []
+        tables, done, rest = queue.tables, [], Queue()
+        if sum(map(len, tables)) < 1 << 16:
+            tables = [concat(tables).combine_chunks()] if tables else []
+        for position, samples in enumerate(tables):
+            ready = to_numpy(samples["t0"]) <= until
+            try:
+                if ready.any():
+                    chosen = samples if ready.all() else samples.filter(to_arrow(ready))
+                    done.append(with_window_features(chosen, self._features, self._windows.read))
+                    self._close_series(int(to_numpy(chosen["t0"]).max()))
+                    self._ledger.failure = None
+            except FeatureError as error:
+                self._ledger.failure, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
+                # Serving is of no use once it is late.
+                for untouched in tables[position:] if queue is self.matured else []:
+                    rest.add(untouched)
+                break
+            finally:
+                self._windows.release()
+            if not ready.all():
+                rest.add(samples.filter(to_arrow(~ready)))
+        queue.tables, queue.earliest = rest.tables, rest.earliest
+        return done
+
+    def _inputs_reach(self, heartbeats: bool) -> int:
+        """The time before which every declared input is all in."""
+        ledger, reached = self._ledger, [FOREVER]
+        for name in self._spec.other_symbols:
+            symbol = ledger.symbols.get(name, SymbolLedger())
+            reached.append((symbol.reached if heartbeats else symbol.clock) or NEVER)
+        for name in self._spec.series:
+            series = ledger.symbols.get(name, SymbolLedger())
+            latest = max(series.latest_value or NEVER, series.heartbeat or NEVER)
+            # A series may rightly be quiet for hours, so once it has begun the wait has an end.
+            clocks = (s.clock - self._spec.max_lag for s in ledger.symbols.values() if s.clock)
+            reached.append(NEVER if latest == NEVER else max(latest, max(clocks, default=NEVER)))
+        return min(reached)
+
+    def _close_series(self, t0: int) -> None:
+        if self._spec.series:
+            self._ledger.values_closed = max(t0, self._ledger.values_closed or t0)
+
+    def first_known_time(self) -> int | None:
+        """The watermark must stay before this, or a training set would lack a row."""
+        times = [int(to_numpy(samples["known_time"]).min()) for samples in self.matured.tables]
+        return min(times, default=None)

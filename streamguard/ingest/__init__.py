@@ -1,0 +1,1 @@
+"""Files, rebuilds and shards, through the guard."""

@@ -1,1 +1,0 @@
-"""Certificates, and the checks that test them."""

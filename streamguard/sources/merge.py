@@ -1,0 +1,171 @@
+"""Several files as one stream in time order, within bounded memory."""
+
+import heapq
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import concat
+from streamguard.sources.echoes import untagged, without_echoes
+from streamguard.ticks.batches import BATCH_ROWS, in_time_order, sort_times
+
+_HELD_ROWS = 1 << 21  # over all the files that are open at once
+_FEWEST_ROWS = 1 << 11
+_MOST_OPEN_FILES = 48
+
+
+_Item = TypeVar("_Item")
+Batches: TypeAlias = Generator[pa.Table, None, None]
+
+
+class OutOfOrder(Exception):
+    """The input is not sorted, or too many files overlap. Start again with `sorted_on_disk`."""
+
+
+class Source(Protocol):
+    def batches(self, rows: int) -> Iterator[pa.Table]: ...
+
+
+def merged(sources: Sequence[Source]) -> Batches:
+    """Merge sources that are each in time order. At equal times, the earlier source comes first.
+
+    A lone source is passed on unchecked, since it need be in order only within each symbol.
+    """
+    if len(sources) == 1:
+        return read_ahead(map(untagged, sources[0].batches(BATCH_ROWS)))
+    return read_ahead(without_echoes(_merge(sources, _MOST_OPEN_FILES)))
+
+
+def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> Batches:
+    """Sort any amount of ticks stably, by way of sorted runs in `folder`. All are read first."""
+    if folder is not None:
+        folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        runs: list[Run] = []
+        for batch in read_ahead(gathered(batches)):
+            runs.append(Run(Path(scratch, f"{len(runs)}.arrow")))
+            runs[-1].write(in_time_order(batch))
+        yield from merged_runs(runs)
+
+
+def merged_runs(runs: Sequence["Run"]) -> Batches:
+    return read_ahead(without_echoes(_merge(runs, len(runs))))
+
+
+def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
+    return (batch for source in sources for batch in source.batches(BATCH_ROWS))
+
+
+def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small batches joined, so that thousands of small files do not make as many runs."""
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch)
+        if rows >= BATCH_ROWS // 2:
+            yield concat(held).combine_chunks()
+            held, rows = [], 0
+    if held:
+        yield concat(held).combine_chunks()
+
+
+def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:
+    """Prepare the next batch on another thread while the caller works on this one."""
+    iterator = iter(batches)
+    with ThreadPoolExecutor(1, "streamguard-reading") as pool:
+        coming = pool.submit(lambda: next(iterator, None))
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(lambda: next(iterator, None))
+            yield batch
+
+
+@dataclass
+class Run:
+    path: Path
+
+    def write(self, ticks: pa.Table) -> None:
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with (
+            self.path.open("wb") as file,
+            pa.ipc.new_file(file, ticks.schema, options=options) as w,
+        ):
+            w.write_table(ticks.combine_chunks(), _FEWEST_ROWS * 4)
+
+    def batches(self, rows: int) -> Iterator[pa.Table]:
+        step = max(1, rows // (_FEWEST_ROWS * 4))
+        start, count = 0, 1
+        while start < count:
+            # Opened for each batch, since there may be more runs than a process may keep open.
+            with self.path.open("rb") as file:
+                run = pa.ipc.open_file(file)
+                count = run.num_record_batches
+                parts = [run.get_batch(n) for n in range(start, min(start + step, count))]
+            start += step
+            yield pa.Table.from_batches(parts)
+
+
+class _Cursor:
+    """What has been read of one source and not yet passed on."""
+
+    def __init__(self, source: Source, start: int, rows: int) -> None:
+        self._batches = source.batches(rows)  # It opens its file on the first `fill`.
+        self._held: list[pa.Table] = []
+        self.reached = start  # Nothing earlier is still to come.
+        self.done = False
+
+    def fill(self) -> int:
+        batch = next(self._batches, None)
+        if batch is None:
+            self.done = True
+            return 0
+        batch = in_time_order(batch)
+        times = sort_times(batch)
+        if times[0] < self.reached:
+            raise OutOfOrder
+        self.reached = int(times[-1])
+        self._held.append(batch)
+        return len(batch)
+
+    def take_before(self, time: int | None) -> Iterator[pa.Table]:
+        while self._held:
+            batch = self._held[0]
+            times = sort_times(batch)
+            count = len(batch) if time is None else int(np.searchsorted(times, time))
+            if count < len(batch):
+                self._held[0] = batch.slice(count)
+                yield from [batch.slice(0, count)] if count else []
+                return
+            yield self._held.pop(0)
+
+
+def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
+    at_once = max(min(len(sources), most_open), 1)
+    rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // at_once))
+    cursors = []
+    for source in sources:
+        if (first := next(source.batches(1), None)) is not None:
+            cursors.append(_Cursor(source, int(sort_times(first).min()), rows))
+    waiting = [(cursor.reached, number) for number, cursor in enumerate(cursors)]
+    heapq.heapify(waiting)
+    opened: set[int] = set()
+    while waiting:
+        fresh = 0
+        while waiting and fresh < BATCH_ROWS // 2:
+            _, number = heapq.heappop(waiting)
+            opened.add(number)
+            if len(opened) > most_open:
+                raise OutOfOrder
+            fresh += cursors[number].fill()
+            if cursors[number].done:
+                opened.remove(number)
+            else:
+                heapq.heappush(waiting, (cursors[number].reached, number))
+        safe_before = waiting[0][0] if waiting else None
+        if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
+            yield in_time_order(concat(parts).combine_chunks())

@@ -1,0 +1,1 @@
+"""What a user asks for: the spec, trading hours and custom features."""

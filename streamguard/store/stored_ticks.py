@@ -1,0 +1,43 @@
+"""Stored ticks read back as they first came in, for recovery, replay and rebuilding."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamguard.core.arrow import Array, to_arrow, with_columns
+from streamguard.spec.spec import Spec
+from streamguard.ticks import codes
+from streamguard.ticks.batches import values
+
+# These depend on when a tick arrived. The engine decides every other reason afresh.
+_GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES)
+
+
+def as_received(stored: pa.Table) -> pa.Table:
+    """Stored rows without what the engine decided about them."""
+    received = stored["time"]
+    if "recv_time" in stored.column_names:
+        received = pc.coalesce(stored["recv_time"], received)
+    if "value" in stored.column_names:  # A value that came late counts from when it did.
+        received = pc.if_else(
+            to_arrow(values(stored, "kind") == codes.VALUE), stored["time"], received
+        )
+    reasons = values(stored, "reason")
+    reasons = np.where(np.isin(reasons, _GIVEN_REASONS), reasons, np.int8(codes.ACCEPTED))
+    ticks = with_columns(stored, recv_time=received, reason=to_arrow(reasons))
+    return ticks.drop_columns(["time", "seq", "snapshot"])
+
+
+def release_times(rows: pa.Table, clock: int, spec: Spec) -> tuple[Array, int]:
+    """When each stored row of one symbol may first be read, and the clock after them all.
+
+    That is its own time, but never before the clock at its arrival. A record of lost ticks
+    takes effect at that clock. In this order, ticks give what they gave in order of arrival.
+    """
+    times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
+    moves_clock = (kinds == (codes.TRADE if spec.price == "trade" else codes.QUOTE)) & (
+        reasons == codes.ACCEPTED
+    )
+    clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
+    is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
+    return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])

@@ -1,0 +1,138 @@
+"""The accepted ticks of one symbol over a stretch of time, as arrays.
+
+Recent ones are kept in memory. Older ones, such as those of a symbol that was loaded long before
+the one that reads it, come from the segments.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import Array, from_text, to_numpy
+from streamguard.spec.spec import Spec
+from streamguard.store.head import Segment
+from streamguard.store.segments import read_symbol
+from streamguard.ticks import codes
+from streamguard.ticks.batches import values
+
+Arrays = dict[str, Array]
+# Arrays of equal length, each group led by its times.
+_GROUPS = (
+    ("time", "bid", "ask", "mid", "bid_size", "ask_size"),
+    ("trade_time", "trade_price", "trade_size", "trade_side"),
+    ("value_time", "value", "owner"),
+)
+
+
+class TickWindows:
+    def __init__(self, root: Path, spec: Spec, segments: Callable[[], list[Segment]]) -> None:
+        self._root, self._spec, self._segments = root, spec, segments
+        self._recent: dict[str, tuple[int, Arrays]] = {}  # all that there is from that time on
+        self._fetched: dict[str, tuple[int, int, Arrays]] = {}
+
+    def extend(self, symbol: str, stored: pa.Table, complete_from: int) -> None:
+        """Add a symbol's new rows. Before the first, it had none from `complete_from` on."""
+        self._fetched.pop(symbol, None)
+        fresh = self._arrays(stored)
+        if symbol in self._recent:
+            complete_from, earlier = self._recent[symbol]
+            fresh = _joined([earlier, fresh])
+        self._recent[symbol] = complete_from, _between(_in_order(fresh), complete_from, None)
+
+    def forget(self, symbol: str, before: int) -> None:
+        start, arrays = self._recent[symbol]
+        if before > start:
+            self._recent[symbol] = before, _between(arrays, before, None)
+
+    def read(self, symbol: str, start: int, end: int) -> Arrays:
+        """Updates, trades and values with `start <= time < end`."""
+        if symbol in self._recent:
+            complete_from, arrays = self._recent[symbol]
+            if start < complete_from < end:
+                arrays = _joined([self._fetch(symbol, start, complete_from), arrays])
+                self._recent[symbol] = start, arrays
+            if end > complete_from or start >= complete_from:
+                return _between(arrays, start, end)
+        if symbol not in self._fetched or not (
+            self._fetched[symbol][0] <= start and end <= self._fetched[symbol][1]
+        ):
+            self._fetched[symbol] = start, end, self._fetch(symbol, start, end)
+        return _between(self._fetched[symbol][2], start, end)
+
+    def release(self) -> None:
+        """Drop what was fetched for one batch of samples."""
+        self._fetched.clear()
+
+    def _fetch(self, symbol: str, start: int, end: int) -> Arrays:
+        parts = [
+            self._arrays(read_symbol(self._root, segment, symbol))
+            for segment in self._segments()
+            if segment.table == "ticks"
+            and segment.may_hold({symbol})
+            and (segment.last_time or 0) >= start
+            and (segment.first_time or 0) < end
+        ]
+        return _between(_in_order(_joined([self._arrays(None), *parts])), start, end)
+
+    def _arrays(self, stored: pa.Table | None) -> Arrays:
+        stored = pa.Table.from_arrays([], []) if stored is None else stored
+        names = set(stored.column_names)
+
+        def numbers(name: str, rows: Array) -> Array:
+            if name not in names:
+                return np.full(len(rows), np.nan)
+            return to_numpy(stored[name], null=np.nan)[rows]
+
+        kinds = np.where(values(stored, "reason") == codes.ACCEPTED, values(stored, "kind"), -1)
+        quotes, trades, series = (
+            np.flatnonzero(kinds == k) for k in (codes.QUOTE, codes.TRADE, codes.VALUE)
+        )
+        top = {name: name for name in ("bid", "ask", "bid_size", "ask_size")}
+        if self._spec.price == "trade":
+            quotes, top = trades, dict.fromkeys(top, "") | {"bid": "price", "ask": "price"}
+        times = values(stored, "time")
+        arrays = {name: numbers(source, quotes) for name, source in top.items()}
+        owners = np.full(len(series), "", object)
+        if "owner" in names and len(series):
+            positions, words = from_text(stored["owner"])
+            owners = np.array([*words, ""], object)[positions[series]]
+        return arrays | {
+            "time": times[quotes],
+            "mid": (arrays["bid"] + arrays["ask"]) / 2,
+            "trade_time": times[trades],
+            "trade_price": numbers("price", trades),
+            "trade_size": np.nan_to_num(numbers("size", trades)),
+            "trade_side": values(stored, "side")[trades].astype(np.int64),
+            "value_time": times[series],
+            "value": numbers("value", series),
+            "owner": owners,
+        }
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _in_order(arrays: Arrays) -> Arrays:
+    """Each group sorted stably by time, and only the last of the quotes that share one."""
+    for group in _GROUPS:
+        steps = np.diff(arrays[group[0]])
+        rows = None
+        if group[0] == "time" and not steps.all():
+            rows = np.flatnonzero(np.append(steps, 1))
+        elif (steps < 0).any():
+            rows = np.argsort(arrays[group[0]], kind="stable")
+        if rows is not None:
+            arrays = arrays | {name: arrays[name][rows] for name in group}
+    return arrays
+
+
+def _between(arrays: Arrays, start: int, end: int | None) -> Arrays:
+    chosen: Arrays = {}
+    for group in _GROUPS:
+        times = arrays[group[0]]
+        rows = slice(times.searchsorted(start), None if end is None else times.searchsorted(end))
+        chosen |= {name: arrays[name][rows] for name in group}
+    return chosen

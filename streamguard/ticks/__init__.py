@@ -1,0 +1,1 @@
+"""The one tick schema, and the tables and messages that are brought into it."""

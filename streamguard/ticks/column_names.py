@@ -1,0 +1,103 @@
+"""Which of a table's columns is which, by their usual names."""
+
+import re
+from collections.abc import Container, Iterable, Mapping
+from functools import lru_cache
+
+from streamguard.core.errors import InputError
+from streamguard.ticks import book_messages
+
+_RECEIVED = (
+    "recvtime receivetime receivedtime receivedat recvts recvtimestamp receivetimestamp "
+    "receipttimestamp tsrecv localtimestamp localts capturetime"
+)
+_STAMP = "time timestamp datetime ts timeutc timestamputc gmttime localtime"
+# Each plain column's usual names, best first, in lower case with only letters and digits.
+_NAMES = {
+    "time": f"{_RECEIVED} {_STAMP}",
+    "event_time": "eventtime tsevent exchangetime exchangetimestamp exchts",
+    "symbol": "symbol ticker sym instrument pair",
+    "bid": "bid bidprice bidpx bestbid bestbidprice",
+    "ask": "ask askprice askpx bestask bestaskprice offer",
+    "bid_size": "bidsize bidsz bidqty bidquantity bidvolume bidamount bestbidqty bestbidsize",
+    "ask_size": "asksize asksz askqty askquantity askvolume askamount bestaskqty bestasksize "
+    "offersize",
+    "price": "price tradeprice",
+    "size": "size qty quantity amount volume tradesize vol",
+    "side": "side",
+    "source": "source",
+    "source_seq": "sourceseq",
+    **{name: name.replace("_", "") for name in book_messages.COLUMNS},
+    "known_at": "knownat knowntime availableat publishedat",
+    "name": "name series",
+    "value": "value",
+}
+# These are no part of a tick, but say how to read one from a table.
+_CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
+    name: f"{name} {name}price" for name in ("open", "high", "low")
+}
+_NO_NAME = ("", "__index_level_0__")
+VALUE_COLUMNS = ("name", "known_at", "value")  # of an external value
+COLUMN_NAMES = (*_NAMES, "date", "close")
+
+
+def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[str, int]:
+    """The position in a header of each plain column that it has."""
+    keys = [key_of(name) for name in header]
+    found = _find(keys, _NAMES, chosen)
+    if found.keys() & {"bid", "ask", "price", *book_messages.SIDES} and "known_at" not in found:
+        # Beside ticks, a name or a value is only another column.
+        found = {name: at for name, at in found.items() if name not in VALUE_COLUMNS}
+    if "time" not in found and "event_time" in found:
+        found["time"] = found.pop("event_time")
+    elif "time" in found and "event_time" not in found and is_receive_time(keys[found["time"]]):
+        found |= _find(keys, {"event_time": "timestamp"}, {})
+    return found
+
+
+def find_context(header: Iterable[str], chosen: Mapping[str, str]) -> dict[str, int]:
+    """The positions of a separate date, and of a bar's prices."""
+    return _find([key_of(name) for name in header], _CONTEXT, chosen)
+
+
+def with_index_named(
+    header: list[str], with_times: Container[int], chosen: Mapping[str, str]
+) -> list[str]:
+    """An index that pandas saved with no name is `time`, if it holds times and none other is."""
+    unnamed = [at for at, name in enumerate(header) if name in _NO_NAME and at in with_times]
+    if len(unnamed) != 1 or "time" in chosen or "time" in find_columns(header, chosen):
+        return header
+    return ["time" if at in unnamed else name for at, name in enumerate(header)]
+
+
+def known_columns(header: list[str], chosen: Mapping[str, str]) -> int:
+    return len(find_columns(header, chosen)) + len(find_context(header, chosen))
+
+
+def is_stamped(header: list[str]) -> bool:
+    """Whether a live table says when it was received. The venue's stamp does not."""
+    stamps = {name: _NAMES[name] for name in ("time", "known_at")}
+    return bool(_find([key_of(name) for name in header], stamps, {}))
+
+
+def is_receive_time(name: str) -> bool:
+    return key_of(name) in _RECEIVED.split()
+
+
+def _find(keys: list[str], usual: dict[str, str], chosen: Mapping[str, str]) -> dict[str, int]:
+    found = {}
+    taken = {key_of(name) for name in chosen.values()} if usual is _NAMES else set()
+    for column, usual_names in usual.items():
+        names = [name for name in usual_names.split() if name not in taken]
+        names = [key_of(chosen[column])] if column in chosen else names
+        name = next((name for name in names if name in keys), None)
+        if name is not None and keys.count(name) > 1:
+            raise InputError(f"there are {keys.count(name)} columns for '{column}'. Keep one")
+        if name is not None:
+            found[column] = keys.index(name)
+    return found
+
+
+@lru_cache(1024)
+def key_of(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())

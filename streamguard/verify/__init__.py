@@ -1,0 +1,1 @@
+"""The three checks of a store or a certified training set."""

@@ -1,0 +1,30 @@
+"""The report: one HTML file with its charts inside it, and no script."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from streamguard import __version__
+from streamguard.core.files import output_path
+from streamguard.views import charts
+
+
+def render(**values: Any) -> str:
+    """report.html, filled in with what an evaluation found."""
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(charts=charts, version=__version__, **values)
+
+
+def report_path(path: str | os.PathLike[str]) -> Path:
+    return output_path(path, "report", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="streamguard">' in file.read(1000)
