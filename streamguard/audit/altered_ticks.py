@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamguard.core.arrow import Array, from_text, present, to_arrow, to_numpy, whole
-from streamguard.core.errors import InputError, RowError, suggestion
+from streamguard.core.errors import InputError, RowError, option, suggestion
 from streamguard.core.times import UNITS
 from streamguard.ticks.column_names import find_columns
 from streamguard.ticks.time_parser import TimeParser
@@ -51,7 +51,8 @@ class Ticks:
         clock = time or next((name for name in ("recv_time", "time") if name in names), None)
         found = find_columns(names, {"time": clock} if clock else {})
         if "time" not in found:
-            raise InputError(f"the ticks have no time among {names[:30]}. Name it with time=")
+            naming = option("time", flag="--column time=NAME")
+            raise InputError(f"the ticks have no time among {names[:30]}. Name it with {naming}")
         self.table = table.combine_chunks()
         self.plain = {plain: names[at] for plain, at in found.items()}
         self.unit = _unit_of_small_numbers(table[self.plain["time"]])

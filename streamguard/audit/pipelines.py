@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from streamguard.audit.altered_ticks import Ticks
 from streamguard.core.arrow import as_arrow, concat, make_table, to_arrow
-from streamguard.core.errors import InputError, suggestion
+from streamguard.core.errors import InputError, option, suggestion
 from streamguard.sources.echoes import without_echoes
 from streamguard.sources.merge import end_to_end
 from streamguard.sources.tick_file import find_files, unseen
@@ -32,7 +32,7 @@ class UserPipeline:
         if not (callable(code) or isinstance(code, str)):
             raise InputError(f"a pipeline is a function or a SQL query, not {type(code).__name__}")
         if frame is not None and frame not in FRAMES:
-            raise InputError(f"unknown frame {frame!r}. {suggestion(frame, FRAMES)}")
+            raise InputError(f"{option('frame', frame)} is unknown. {suggestion(frame, FRAMES)}")
         self._code = code
         self._several = isinstance(ticks, Mapping) and all(
             _is_files(table) or hasattr(table, "columns") for table in ticks.values()

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamguard.core.errors import option
 from streamguard.core.text import counted, table
 from streamguard.core.times import Duration, format_duration, format_time
 
@@ -89,7 +90,8 @@ class PipelineAudit:
     def _why_no_embargo(self) -> list[str]:
         reasons = {
             "unbounded": "still depended on early ticks at the end of the data",
-            "unknown": "did not respond where the lookback was measured. Try more runs",
+            "unknown": "did not respond where the lookback was measured. "
+            f"Try {option('runs', 2 * self.runs)}",
         }
         lines = ["No embargo is known to be enough. Walk forward: train only on earlier rows."]
         for text, reason in reasons.items():
@@ -121,7 +123,7 @@ class PipelineAudit:
         if leaking := [name for name in self.leaks if name != ROWS]:
             lines.append(
                 "If a column is a label, and so meant to look ahead, exempt it: "
-                f"ignore={leaking[:1]}, or --ignore {leaking[0]}."
+                f"{option('ignore', leaking[0])}."
             )
         if any(leak.ahead == 0 for leak in self.leaks.values()):
             lines.append("A row may read only the ticks before its t0: stamp it 1ns after them.")

@@ -12,7 +12,7 @@ from streamguard.audit.outputs import OUTCOME_COLUMNS
 from streamguard.audit.pipelines import to_table
 from streamguard.audit.reports import Breach, TableAudit
 from streamguard.core.arrow import Array, from_text, present, to_arrow, to_numpy, with_columns
-from streamguard.core.errors import InputError, RowError, suggestion
+from streamguard.core.errors import InputError, RowError, option, suggestion
 from streamguard.ticks.time_parser import TimeParser
 from streamguard.validation.inputs import read_times
 from streamguard.validation.split_audit import REASONS, audit_split
@@ -89,7 +89,9 @@ class _Checks:
 
     def split(self, column: str | None, embargo: Any) -> None:
         if column is None:
-            self.untested["split"] = "no column says which set each row is in"
+            self.untested["split"] = (
+                f"no column says which set each row is in. Name one with {option('split')}"
+            )
             return
         codes, words = from_text(self._labelled[column].cast(pa.string()))
         sets = [code for code, word in enumerate(words) if word.lower() not in _NOT_SETS]
@@ -98,7 +100,9 @@ class _Checks:
                 f"the column '{column}' must name from 2 to {_MOST_SETS} sets, not {len(sets):,}"
             )
         if embargo is None:
-            self.untested["embargo"] = "none was given. A pipeline's audit says what it needs"
+            self.untested["embargo"] = (
+                f"{option('embargo')} was not given. A pipeline's audit says what it needs"
+            )
         # A model is fitted on train, then chosen on validation, and then judged on test.
         sets.sort(key=lambda c: ("train" not in words[c].lower(), "test" in words[c].lower()))
         pairs = list(combinations(sets, 2))
@@ -149,7 +153,9 @@ class _Checks:
 
     def suspicions(self, label: str | None, features: list[str]) -> dict[str, float]:
         if label is None:
-            self.untested["suspicious features"] = "the table has no label"
+            self.untested["suspicious features"] = (
+                f"the table has no label. Name one with {option('label')}"
+            )
             return {}
         target, found = _numbers(self._labelled[label]), {}
         if target is None:

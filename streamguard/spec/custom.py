@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from streamguard.core.errors import FeatureError, InputError, suggestion
+from streamguard.core.errors import FeatureError, InputError, option, suggestion
 from streamguard.core.times import Duration
 from streamguard.core.user_code import load_module
 
@@ -154,7 +154,7 @@ def load(reference: str, folder: Path) -> CustomFeature:
 def missing_code(name: str) -> str:
     return (
         f"the feature {name!r} is your own code, which a store never loads by itself. "
-        "Give the spec again (--spec, or spec= in Python), with the code as it was"
+        f"Give the spec again ({option('spec')}), with the code as it was"
     )
 
 

@@ -260,7 +260,7 @@ def test_the_outcome_of_a_sample_is_no_feature():
     report = sg.audit(samples, made_up(1000), runs=20)
     assert report.ok and report.labels == ["t1", "ret", "outcome"]
     report = sg.audit(with_features(**ahead), made_up(1000), runs=20, ignore="outcome")
-    assert list(report.leaks) == ["ret"] and "ignore=['ret'], or --ignore ret" in str(report)
+    assert list(report.leaks) == ["ret"] and 'exempt it: ignore="ret".' in str(report)
 
 
 def test_what_cannot_be_tested_is_not_passed():
