@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamguard.core.arrow import Array, rows_by_code
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.evaluation.dataset import Dataset
 
 _MOST_UNQUOTED = 0.05
@@ -31,12 +31,13 @@ def round_trip_costs(data: Dataset, cost_bps: float | None, fee_bps: float) -> C
         if share > _MOST_UNQUOTED and not np.isnan(spreads).all():
             raise InputError(
                 f"the quoted spread is missing or negative in {share:.0%} of the rows, and at most "
-                f"{_MOST_UNQUOTED:.0%} are filled in. Repair it, or state cost_bps (--cost-bps)"
+                f"{_MOST_UNQUOTED:.0%} are filled in. Repair it, or state "
+                f"{option('cost_bps')}"
             )
     if data.quotes is None or not (data.quotes.entry_spread_bps > 0).any():
         raise InputError(
             "this data has no quoted spread, and trading is never free. State the cost of a round "
-            "trip with cost_bps (--cost-bps), or give a table the column entry_spread_bps"
+            f"trip with {option('cost_bps')}, or give a table the column entry_spread_bps"
         )
     entry, leave = data.quotes.entry_spread_bps.copy(), data.quotes.exit_spread_bps.copy()
     quoted = np.isfinite(entry) & (entry > 0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.evaluation import require_ml_extra
 from streamguard.evaluation.costs import round_trip_costs
 from streamguard.evaluation.dataset import Dataset
@@ -70,27 +70,33 @@ def evaluate(
     from streamguard.evaluation.study import Study
     from streamguard.validation.bagging import weight_keyword
 
-    cost_bps = None if cost_bps is None else finite(cost_bps, "cost_bps", 1e-6, 1e4)
-    fee_bps, margin = finite(fee_bps, "fee_bps", 0, 1e4), finite(margin, "margin", 0, 100)
-    size = None if size is None else finite(size, "size", 1e-12)
-    min_trade_share = finite(min_trade_share, "min_trade_share", 0, 1)
-    min_days, seed = whole_number(min_days, "min_days", 1), whole_number(seed, "seed", 0, 2**31 - 1)
-    folds = whole_number(folds, "folds", 2, MOST_FOLDS)
-    other_trials = whole_number(other_trials, "other_trials", 0, 10**12)
-    if whole_number(n_jobs, "n_jobs", -1) == 0:
-        raise InputError("n_jobs is 0; give a number of cores, or -1 for all")
+    cost_bps = None if cost_bps is None else finite(cost_bps, _named("cost_bps"), 1e-6, 1e4)
+    fee_bps = finite(fee_bps, _named("fee_bps"), 0, 1e4)
+    margin = finite(margin, _named("margin"), 0, 100)
+    size = None if size is None else finite(size, _named("size"), 1e-12)
+    min_trade_share = finite(min_trade_share, _named("min_trade_share"), 0, 1)
+    min_days = whole_number(min_days, _named("min_days"), 1)
+    seed = whole_number(seed, _named("seed"), 0, 2**31 - 1)
+    folds = whole_number(folds, _named("folds"), 2, MOST_FOLDS)
+    other_trials = whole_number(other_trials, _named("other_trials"), 0, 10**12)
+    jobs = _named("n_jobs", "--jobs")
+    if whole_number(n_jobs, jobs, -1) == 0:
+        raise InputError(f"{jobs} is 0; give a number of cores, or -1 for all")
     _check_cpcv(cpcv, bagged or adapt_to is not None)
     model = models.prepared(estimator, seed)
     if target not in ("label", "return") or (target == "return" and is_classifier(model)):
-        raise InputError(f'target is {target!r}; it must be "label", or "return" for a regressor')
+        raise InputError(
+            f"{_named('target')} is {target!r}; give {option('target', 'label')}, or "
+            f"{option('target', 'return')} for a regressor"
+        )
 
     if isinstance(source, str | os.PathLike):
         source = Path(source) if Path(source).is_file() else Store(source)
     if isinstance(source, Store):
         if returns != "ret" or any(o is not None for o in (embargo, horizon, audit, store)):
             raise InputError(
-                "returns, embargo, horizon, audit and store are for a table. A store's spec "
-                "settles them"
+                f"{', '.join(map(_named, ('returns', 'embargo', 'horizon', 'store')))} and "
+                f"{_named('audit', '--pipeline')} are for a table. A store's spec settles them"
             )
         store = source
         data = read_store(source, chosen_features(features, list(source.spec.features)))
@@ -134,10 +140,18 @@ def evaluate(
     return study.conclude(variant, log, other_trials, size, margin, min_days)
 
 
+def _named(name: str, flag: str | None = None) -> str:
+    """An option as the subject of a sentence."""
+    return option(name, flag=flag).rstrip("=")
+
+
 def _check_cpcv(cpcv: Any, has_variants: bool) -> None:
     if cpcv is None:
         if has_variants:
-            raise InputError("bagged and adapt_to are variants of CPCV, which is switched off")
+            raise InputError(
+                f"{_named('bagged')} and {_named('adapt_to')} are variants of CPCV, which is "
+                "switched off"
+            )
     elif not (isinstance(cpcv, tuple | list) and len(cpcv) == 2):
         raise InputError(f"cpcv is {cpcv!r}; give the groups and test groups, such as (6, 2)")
     elif (splits := len(cpcv_test_groups(*cpcv))) > MOST_CPCV_SPLITS:

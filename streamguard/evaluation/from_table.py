@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import Array, present, to_numpy
-from streamguard.core.errors import InputError, suggestion
+from streamguard.core.errors import InputError, option, suggestion
 from streamguard.core.times import UNITS
 from streamguard.evaluation.dataset import Dataset, Quotes, listed, require_enough_rows
 from streamguard.sources.labelled_table import read_labelled_table
@@ -61,7 +61,7 @@ def numbers(table: pa.Table, name: str) -> Array:
     except pa.ArrowException:
         raise InputError(
             f"the column {name!r} holds {table[name].type}; it must hold numbers. Encode it, or "
-            "name the features to use"
+            f"name the features to use with {option('features', flag='--feature')}"
         ) from None
 
 
@@ -71,7 +71,7 @@ def usable_rows(table: pa.Table, returns: str) -> pa.Table:
         if name not in table.column_names:
             raise InputError(
                 f"the table has no column {name!r}. It needs t0, t1 and the returns, and has "
-                f"{listed(table.column_names)}"
+                f"{listed(table.column_names)}. Name the returns with {option('returns')}"
             )
     require_enough_rows(len(table))
     table = table.filter(~np.isnan(numbers(table, returns)) & present(table["t1"]))
@@ -112,8 +112,8 @@ def read_table(
         )
     if (t1 == t0).all():
         raise InputError("t1 equals t0 in every row. It must be the time at which the return ends")
-    ends = t1 if horizon is None else np.maximum(t1, t0 + times.length(horizon, "horizon"))
-    length = int((ends - t0).max()) if embargo is None else times.length(embargo, "embargo")
+    ends = t1 if horizon is None else np.maximum(t1, t0 + times.length(horizon, option("horizon")))
+    length = int((ends - t0).max()) if embargo is None else times.length(embargo, option("embargo"))
     has_symbols = "symbol" in table.column_names
     symbols = inputs.read_symbols(table["symbol"] if has_symbols else None, len(table))
     return Dataset(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from streamguard.core.errors import option
 from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 from streamguard.evaluation.dataset import listed
 from streamguard.evaluation.feature_proof import CHOSEN_ROWS
@@ -96,8 +97,9 @@ def _proof(found: Findings) -> Check:
         rule,
         not unproven,
         " ".join(parts) or "Every feature is proven to read only the past.",
-        "Compute the unproven features in a store, or pass their pipeline through sg.audit and "
-        "give its report as audit=. A small leak scores just like a real edge.",
+        "Compute the unproven features in a store, or audit their pipeline and give "
+        f"{option('audit', flag='--pipeline with --ticks')}. A small leak scores just like a real "
+        "edge.",
     )
 
 
@@ -127,7 +129,7 @@ def _money(edge: Edge | None, margin: float) -> Iterator[Check]:
         factor = max(1.1, ((net.value - net.low) / net.value) ** 2)
         remedy = f"If the net edge holds, about {factor:,.1f} times the data would show it."
     elif net.value > 0:
-        remedy = f"RoundTrips in at least {FEWEST_BLOCKS} blocks of time, which an interval needs."
+        remedy = f"Round trips in at least {FEWEST_BLOCKS} blocks of time, which an interval needs."
     else:
         remedy = f"A gross edge above the cost of {edge.cost_bps:.2f} bps a round trip."
     yield Check(

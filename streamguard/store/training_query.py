@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamguard.core.arrow import TIME
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.files import draft_of, output_path
 from streamguard.core.times import format_duration, format_time
 from streamguard.spec.spec import Weights, convert
@@ -47,7 +47,8 @@ class TrainingQuery:
             raise InputError(
                 f"the cutoff {format_time(cutoff)} is after the watermark "
                 f"{format_time(watermark)}, "
-                "so ticks before it may still arrive. Use the watermark or an earlier time"
+                f"so ticks before it may still arrive. Leave {option('cutoff')} out, or give an "
+                "earlier time"
             )
         self.snapshot, cutoff = snapshot, watermark if cutoff is None else cutoff
         self._weights = chosen_weights(spec.weights, options)

@@ -277,6 +277,14 @@ def test_bad_input(table, options, message):
         evaluate(table, **options)
 
 
+def test_a_message_names_an_option_as_its_caller_writes_it(monkeypatch):
+    for in_command, cost, audit in ((False, "cost_bps=", "audit="), (True, "--cost-bps", "--pipe")):
+        monkeypatch.setattr("streamguard.core.errors.in_command", in_command)
+        with pytest.raises(sg.InputError, match=f"round trip with {cost},"):
+            evaluate(hourly(), cost_bps=None)
+        assert audit in evaluate(hourly()).conditions[0]
+
+
 def test_trials_are_counted_once_each_and_deflate_the_sharpe_ratio(tmp_path):
     def chosen(alpha, **more):
         table = hourly(edge_bps=1.8)
