@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from streamguard.core.arrow import Array, make_table, present, reader_of, to_numpy, whole
 from streamguard.core.casting import convert
-from streamguard.core.errors import InputError, RowError
+from streamguard.core.errors import InputError, RowError, option
 from streamguard.core.limits import MAX_LINE_BYTES
 from streamguard.sources.batch import Batch
 from streamguard.sources.lines import numbered_blocks, numbered_lines, require_short
@@ -145,7 +145,7 @@ class _Parser:
         if unclear := next((cell for cell in found if "," in cell), None):
             raise InputError(
                 f"the comma in {unclear!r} may mark decimals or thousands. Say which mark is the "
-                "decimal one with --decimal , or --decimal ."
+                f"decimal one with {option('decimal', ',')} or {option('decimal', '.')}"
             )
         return "."
 

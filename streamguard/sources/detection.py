@@ -12,7 +12,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from streamguard.core.errors import InputError, suggestion
+from streamguard.core.errors import InputError, option, suggestion
 from streamguard.core.user_code import load_module
 from streamguard.sources.formats import TABLES, VENDORS, unknown_format
 from streamguard.sources.raw_file import RawFile
@@ -59,7 +59,7 @@ def chosen_format(choice: Any) -> Format:
     name = str(choice)
     if name.endswith(".py"):
         if not Path(name).is_file():
-            raise InputError(f"--format {name}: no such file")
+            raise InputError(f"{option('format', name)}: no such file")
         return Format.of(Path(name).name, load_module(name))
     if name not in _known():
         raise InputError(f"unknown format {name!r}. {suggestion(name, _known())}")

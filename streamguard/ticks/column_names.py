@@ -1,10 +1,11 @@
 """Which of a table's columns is which, by their usual names."""
 
 import re
+import shlex
 from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.ticks import book_messages
 
 _RECEIVED = (
@@ -39,6 +40,11 @@ _CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
 _NO_NAME = ("", "__index_level_0__")
 VALUE_COLUMNS = ("name", "known_at", "value")  # of an external value
 COLUMN_NAMES = (*_NAMES, "date", "close")
+
+
+def column_option(name: str, own: str = "NAME") -> str:
+    """The option that says which of a table's columns is the plain column `name`."""
+    return option("columns", {name: own}, flag=f"--column {shlex.quote(f'{name}={own}')}")
 
 
 def find_columns(header: Iterable[str], chosen: Mapping[str, str] = {}) -> dict[str, int]:

@@ -14,7 +14,7 @@ from streamguard.core.arrow import (
     to_text,
 )
 from streamguard.core.casting import convert, first_text
-from streamguard.core.errors import RowError
+from streamguard.core.errors import RowError, option
 from streamguard.core.times import UNITS
 from streamguard.ticks.time_parser import LOCAL_TIME
 
@@ -25,6 +25,11 @@ _SHORTENED = {
     r"\d([.,]\d{1,7})?E\+\d\d": "which is rounded. Format the column as a number",
     r"\d\d:\d\d[.,]\d": "which has no hour. Format the column as yyyy-mm-dd hh:mm:ss.000",
 }
+
+
+def bars_from_start(length: str) -> str:
+    """The options for rows that are stamped with the start of a period of this length."""
+    return f"{option('bar_stamp', 'start')} with {option('bar_length', length)}"
 
 
 def refuse_shortened(times: pa.Array) -> None:
@@ -87,5 +92,5 @@ def refuse_lost_seconds(ticks: dict[str, pa.Array]) -> None:
             int(first_rows[counts.argmax()]),
             f"its time has no seconds, and {counts.max():,} ticks of its symbol share that minute. "
             "Spreadsheets drop seconds: format the column as yyyy-mm-dd hh:mm:ss.000, and save "
-            "again. To count ticks from their minute's end, give --bar-stamp start --bar-length 1m",
+            f"again. To count ticks from their minute's end, give {bars_from_start('1m')}",
         )

@@ -20,12 +20,13 @@ from streamguard.core.arrow import (
     whole,
 )
 from streamguard.core.casting import convert
-from streamguard.core.errors import InputError, RowError, suggestion
+from streamguard.core.errors import InputError, RowError, option, suggestion
 from streamguard.core.times import UNITS, Duration, format_duration, parse_time
 from streamguard.ticks import book_messages, codes
 from streamguard.ticks.column_names import (
     COLUMN_NAMES,
     VALUE_COLUMNS,
+    column_option,
     find_columns,
     find_context,
     is_receive_time,
@@ -37,6 +38,7 @@ from streamguard.ticks.fields import (
     read_sides,
 )
 from streamguard.ticks.incomplete_times import (
+    bars_from_start,
     has_date,
     has_time_of_day,
     joined,
@@ -83,15 +85,22 @@ class TickReader:
             if name not in COLUMN_NAMES:
                 raise InputError(f"unknown column {name!r}. {suggestion(name, COLUMN_NAMES)}")
         if self.overlap not in (None, "add", "skip"):
-            raise InputError(f"--overlap takes add or skip, not {self.overlap!r}")
+            raise InputError(f"{option('overlap')} takes add or skip, not {self.overlap!r}")
         if self.bar_stamp not in (None, "start", "end"):
-            raise InputError(f"--bar-stamp takes start or end, not {self.bar_stamp!r}")
+            raise InputError(f"{option('bar_stamp')} takes start or end, not {self.bar_stamp!r}")
         if self.bar_stamp == "start" and not (self.bar_length and Duration(self.bar_length)):
-            raise InputError("a bar stamped with its start needs --bar-length, such as 1m")
+            raise InputError(
+                f"a bar stamped with its start needs a length, such as {option('bar_length', '1m')}"
+            )
         if self.bar_length is not None and self.bar_stamp is None:
-            raise InputError("--bar-length needs --bar-stamp start or --bar-stamp end")
+            raise InputError(
+                f"{option('bar_length')} needs {option('bar_stamp', 'start')} or "
+                f"{option('bar_stamp', 'end')}"
+            )
         if self.price_scale is not None and not 0 < self.price_scale <= 1e12:
-            raise InputError(f"--price-scale must be above 0 and up to 1e12: {self.price_scale}")
+            raise InputError(
+                f"{option('price_scale')} must be above 0 and up to 1e12: {self.price_scale}"
+            )
         if self.date is not None:
             try:
                 self.date = datetime.date.fromisoformat(str(self.date)).isoformat()
@@ -147,12 +156,12 @@ class TickReader:
             needed += ["size"]
         for name in needed:
             if name not in found and name not in context:
-                option = "--symbol, or " if name == "symbol" else ""
+                or_symbol = f"{option('symbol')}, or " if name == "symbol" else ""
                 raise InputError(
                     f"the column '{self.columns.get(name, name)}' is missing; the columns are "
                     f"{', '.join(map(repr, header[:30]))}. Ticks need time and symbol, then bid "
                     "and ask (with both sizes or neither) or price and size. "
-                    f"Give {option}--column {name}=NAME if it has another name"
+                    f"Give {or_symbol}{column_option(name)} if it has another name"
                 )
         return found
 
@@ -163,7 +172,7 @@ class TickReader:
         if are_bars and self.bar_stamp is None:
             raise InputError(
                 "these are bars, and a bar is known only at its close. Say what its stamp is: "
-                "--bar-stamp end, or --bar-stamp start with --bar-length, such as 1m"
+                f"{option('bar_stamp', 'end')}, or for example {bars_from_start('1m')}"
             )
 
     def read(self, table: pa.Table) -> pa.Table:
@@ -256,15 +265,17 @@ class TickReader:
                 self.found["time"] = f"{table.column_names[dates_at]} + {self.found['time']}"
                 return joined(whole(table.column(dates_at)), times)
             if self.date is None:
-                raise RowError(0, "it is a time of day. Give --date, or --column date=NAME")
+                raise RowError(
+                    0, f"it is a time of day. Give {option('date')}, or {column_option('date')}"
+                )
             return joined(to_text(np.zeros(len(times), np.int32), [self.date]), times)
         # Taken as they are, a day's prices would be known from its first instant.
         is_unsafe = self._shift < UNITS["d"] and (at == dates_at or self.bar_stamp is not None)
         if is_unsafe and not has_time_of_day(times):
             raise RowError(
                 0,
-                "it is a date with no time of day. Name the times with --column time=NAME, or "
-                "for daily rows give --bar-stamp start --bar-length 1d",
+                f"it is a date with no time of day. Name the times with {column_option('time')}, "
+                f"or for daily rows give {bars_from_start('1d')}",
             )
         return times
 

@@ -21,7 +21,7 @@ from streamguard.core.arrow import (
     whole,
 )
 from streamguard.core.casting import convert, first_failing_row, first_text, shown
-from streamguard.core.errors import InputError, RowError, suggestion
+from streamguard.core.errors import InputError, RowError, option, suggestion
 from streamguard.core.times import EARLIEST, LATEST, SECOND, UNITS
 
 EPOCH_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -215,7 +215,8 @@ class TimeParser:
                 if self.date_order is None and int(spelled[1]) != int(spelled[3]):
                     raise InputError(
                         f"the date {text!r} may have the day or the month first. "
-                        "Say which with --date-order dmy or --date-order mdy"
+                        f"Say which with {option('date_order', 'dmy')} or "
+                        f"{option('date_order', 'mdy')}"
                     )
                 year = "%Y" if len(spelled[4]) == 4 else "%y"
                 formats = (f"%m %d {year}" if self.date_order == "mdy" else f"%d %m {year}",)
@@ -296,11 +297,12 @@ def _unknown_unit(value: int) -> str:
         return (
             f"the time {value} may be a spreadsheet's number for a day. Format the column as "
             "yyyy-mm-dd hh:mm:ss.000, and save it again. If it counts seconds since midnight, "
-            "give --date and --time-unit s"
+            f"give {option('date')} and {option('time_unit', 's')}"
         )
     return (
         f"the time {value} does not show its unit: in none is it a date from 1973 to 2200. "
-        "Give --time-unit s, ms, us or ns, and --date if it counts from midnight"
+        f"Give {option('time_unit', 's')}, ms, us or ns, and {option('date')} if it counts from "
+        "midnight"
     )
 
 

@@ -172,8 +172,8 @@ def test_a_bar_is_a_trade_at_its_close(path, stamp, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"columns": {"price": "close"}}, "--bar-stamp"),
-        ({"bar_stamp": "start"}, "--bar-length"),
+        ({"columns": {"price": "close"}}, "bar_stamp="),
+        ({"bar_stamp": "start"}, "bar_length="),
         ({"bar_stamp": "end"}, "no time of day"),
     ],
 )
@@ -246,15 +246,15 @@ BAD_FILES = {
     "cut.jsonl": (SAME_TICKS["iso.jsonl"][:-9], "line 5: "),
     "type.jsonl": (SAME_TICKS["iso.jsonl"] + '{"bid": []}\n{}\n', "line 7: .*bid"),
     "array.json": ('[{"time": 1}]', "JSON lines"),
-    "bars.csv": ("time,symbol,close,volume\n2024-05-01 10:00,X,1,1\n", "--bar-stamp"),
+    "bars.csv": ("time,symbol,close,volume\n2024-05-01 10:00,X,1,1\n", "bar_stamp="),
     "days.csv": (text("%Y-%m-%d").replace("time,", "date,"), "no time of day"),
-    "hours.csv": (text("%H:%M:%S"), "line 2: .* time of day. Give --date"),
+    "hours.csv": (text("%H:%M:%S"), "line 2: .* time of day. Give date="),
     "empty.csv": ("", "empty"),
     "header-only.csv": (HEADER + "\n", "no ticks"),
     "utf16.csv": (CLEAN.encode("utf-16"), "UTF-8"),
     "long.csv": (CLEAN + "x" * (2 << 20), "limit of 1,048,576 bytes"),
-    "day-or-month.csv": (text("%m/02/%Y %H:%M"), "'05/02/2024' may have .* --date-order"),
-    "comma.csv": (european(text(numbers="1,2,3,4")).replace(";1;", ";1,234;"), "--decimal"),
+    "day-or-month.csv": (text("%m/02/%Y %H:%M"), "'05/02/2024' may have .* date_order="),
+    "comma.csv": (european(text(numbers="1,2,3,4")).replace(";1;", ";1,234;"), "decimal="),
     "units.csv": (
         "time,symbol,price,size\n1735689599000,X,1,1\n1735689600000000,X,1,1\n1735689601000,X,1,1\n",
         r"line 3: .* microseconds \(us\), but the column is in milliseconds \(ms\)",

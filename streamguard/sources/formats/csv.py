@@ -11,7 +11,7 @@ from streamguard.sources.csv_parser import NUMBER, STRING, WHOLE, CsvHead, find_
 from streamguard.sources.formats import unknown_format
 from streamguard.sources.raw_file import RawFile
 from streamguard.ticks.batches import NUMBERS, WORDS
-from streamguard.ticks.column_names import known_columns, with_index_named
+from streamguard.ticks.column_names import column_option, known_columns, with_index_named
 from streamguard.ticks.reader import TickReader
 
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
@@ -32,7 +32,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     if head is None:
         raise unknown_format(
             "no header names the columns. Ticks need time and symbol, then bid and ask or price "
-            "and size; --column maps other names"
+            f"and size; {column_option('time')} maps another name"
         )
     with_times = {
         at for row in head.sample[:20] for at, cell in enumerate(row) if re.match(_ISO, cell)
