@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import Array, from_text, to_text, with_columns
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.ticks.batches import symbols_in
 from streamguard.ticks.fields import read_names
 
@@ -49,12 +49,16 @@ class MarketSymbols:
         if other != market:
             raise InputError(
                 f"its {symbol!r} is of the market {market}, but in {other_file} it is of "
-                f"{other}. Use --with-market to keep them apart, as {market}:{symbol}"
+                f"{other}. Use {option('with_market', True)} to keep them apart, as "
+                f"{market}:{symbol}"
             )
 
     def _rename(self, ticks: pa.Table, symbol: str, file: str) -> pa.Table:
         for own in symbols_in(ticks):
             if (first := self._renamed.setdefault(file, own)) != own:
-                raise InputError(f"--symbol names one symbol, but it holds {first!r} and {own!r}")
+                raise InputError(
+                    f"{option('symbol', symbol)} names one symbol, but it holds "
+                    f"{first!r} and {own!r}"
+                )
         names = read_names(to_text(np.zeros(len(ticks), np.int32), [symbol]))
         return with_columns(ticks, symbol=names)

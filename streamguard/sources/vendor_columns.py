@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import Array, make_table, nan_as_null, to_arrow
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.times import UNITS, parse_time
 from streamguard.sources.batch import Place
 from streamguard.ticks.book_messages import levels
@@ -26,15 +26,15 @@ class Trades(NamedTuple):
     sides: Array
 
 
-def required(value: str | None, what: str, option: str) -> str:
+def required(value: str | None, what: str, advice: str) -> str:
     if value is None:
-        raise InputError(f"neither the file nor its name gives {what}. Give {option}")
+        raise InputError(f"neither the file nor its name gives {what}. Give {advice}")
     return value
 
 
 def local_times(since_midnight: Array, unit: str, reader: TickReader, place: Place) -> Array:
     """Nanoseconds on the vendor's wall clock. The reader then applies its zone."""
-    day = required(reader.date, "the date", "--date, such as 2024-05-01")
+    day = required(reader.date, "the date", option("date", "YYYY-MM-DD"))
     # A float64 holds the 14 digits of a day's nanoseconds, so rounding restores them exactly.
     offsets = np.rint(since_midnight * UNITS[unit])
     wrong = ~((offsets >= 0) & (offsets <= UNITS["d"]))

@@ -329,7 +329,7 @@ BAD = {
     "dbn unnamed": ({"a.dbn": dbn_file("trades", record(0, b"T", 0), symbols=[])}, "no symbol"),
     "dbn two venues": (
         {"a.dbn": dbn_file("mbp-1", *(record(1, b"A", 128, publisher=n) for n in (1, 2)))},
-        "--with-market",
+        "with_market=True",
     ),
     "no book": (lobster(MESSAGES, None), "half of a LOBSTER pair: .*orderbook_1.csv"),
     "no messages": (lobster(None, ONE_LEVEL), "half of a LOBSTER pair: .*message_1.csv"),
@@ -337,14 +337,14 @@ BAD = {
     "long book": (lobster(MESSAGES, ONE_LEVEL * 2), "fewer rows than .*orderbook"),
     "bad book": (lobster(MESSAGES, ONE_LEVEL + "x,1,1,1\n"), "orderbook_1.csv: line 4: .*'x'"),
     "zip cut": ({FOREX[0]: FOREX[1][:-30]}, "quote.zip: the file is cut short"),
-    "no broker": (dict([FOREX]), "gives the zone. Give --timezone"),
+    "no broker": (dict([FOREX]), "gives the zone. Give timezone="),
     "lean bars": (dict([lean("20131101", "a_minute_trade", "1,2,3,4,5,6\n")]), "not supported"),
     "lean time": (dict([lean("20131101", "a_Trade_Tick", "1,2,3\n1e9,2,3\n")]), "line 2: .* day"),
     "bi5 cut": ({HOUR: bi5((1, 2, 2, 1, 1))[:-9]}, "cut short"),
     "bi5 only empty": ({HOUR: b""}, "no ticks"),
     "bi5 moved": ({"00h_ticks.bi5": bi5((1, 2, 2, 1, 1))}, "gives the date"),
-    "bi5 scale": ({HOUR.replace("EUR", "BTC"): bi5((1, 2, 2, 1, 1))}, "--price-scale"),
-    "histdata unnamed": ({"a.csv": "20200701 170000065,1.1,1.2,0\n"}, "--symbol"),
+    "bi5 scale": ({HOUR.replace("EUR", "BTC"): bi5((1, 2, 2, 1, 1))}, "price_scale=100000"),
+    "histdata unnamed": ({"a.csv": "20200701 170000065,1.1,1.2,0\n"}, "symbol"),
     "first row damaged": (
         {"EURUSD_2020.csv": "20200701 170000065,about 1,1.2,0\n20200701 170000066,1.1,1.2,0\n"},
         "line 1: column 'bid'",
@@ -384,7 +384,7 @@ BAD = {
     ),
     "two markets": (
         {f"{name}.csv": tardis(QUOTES, (0, "2,101,99,1"), exchange=name) for name in "ab"},
-        "--with-market",
+        "with_market=True",
     ),
 }
 

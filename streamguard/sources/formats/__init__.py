@@ -3,7 +3,7 @@
 To add a vendor, write its module here and name it in `VENDORS`.
 """
 
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 
 # In the order in which they are tried. The first are known by their names alone.
 VENDORS = (
@@ -22,4 +22,4 @@ TABLES = ("parquet", "arrow", "jsonl", "csv")
 
 def unknown_format(cause: str) -> InputError:
     names = ", ".join(VENDORS + TABLES)
-    return InputError(f"unknown format: {cause}. --format takes {names} or FILE.py")
+    return InputError(f"unknown format: {cause}. {option('format')} takes {names} or FILE.py")

@@ -25,7 +25,7 @@ from streamguard.core.casting import convert
 from streamguard.core.errors import InputError, RowError
 from streamguard.core.limits import MAX_LINE_BYTES
 from streamguard.sources.batch import Batch, by_way_of
-from streamguard.sources.formats.binance_ws_json import Messages, decode
+from streamguard.sources.formats.binance_ws_json import MessageGroup, decode
 from streamguard.sources.lines import (
     line_place,
     longest_line,
@@ -103,7 +103,7 @@ class _Capture:
                 fresh[trades[at]] = self._trades[names[owners[at[0]]]].take(firsts[at], lasts[at])
         return fresh
 
-    def ticks(self, times: Array, groups: list[Messages]) -> Iterator[tuple[Array, pa.Table]]:
+    def ticks(self, times: Array, groups: list[MessageGroup]) -> Iterator[tuple[Array, pa.Table]]:
         """Tables of one kind each, with the rows that they came from."""
         shaped = [_shapes(group) for group in groups]
         meanings = self._meanings({row: s for _, shapes in shaped for row, s in shapes.items()})
@@ -154,7 +154,7 @@ class _Capture:
         return kind, symbol
 
 
-def _shapes(messages: Messages) -> tuple[Array, dict[int, Any]]:
+def _shapes(messages: MessageGroup) -> tuple[Array, dict[int, Any]]:
     """The number of each message's shape, and the shapes by the row in which each first comes."""
     flags = present(messages.levels("bids")), present(messages.field("B"))
     words = {name: from_text(messages.field(name)) for name in _TELLING}
@@ -173,7 +173,7 @@ def _shapes(messages: Messages) -> tuple[Array, dict[int, Any]]:
     }
 
 
-def _columns(messages: Messages, kind: int) -> dict[str, pa.Array]:
+def _columns(messages: MessageGroup, kind: int) -> dict[str, pa.Array]:
     def whole_number(name: str) -> pa.Array:
         return messages.field(name, pa.int64())
 

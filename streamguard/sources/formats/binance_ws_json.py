@@ -30,7 +30,7 @@ _TRADE = _COMMON | {"m": pa.bool_()} | dict.fromkeys("pqX", _TEXT) | dict.fromke
 _NOT_A_MESSAGE = "it is not a receive time, a space and a whole Binance message"
 
 
-class Messages(NamedTuple):
+class MessageGroup(NamedTuple):
     rows: Array  # among the block's lines that are not blank
     fields: dict[str, pa.Array]  # by Binance's own names, with `stream` if it is a combined one
 
@@ -42,14 +42,14 @@ class Messages(NamedTuple):
     def levels(self, name: str) -> pa.Array:
         return self.field(name, _LEVELS)
 
-    def where(self, wanted: Array) -> "Messages":
+    def where(self, wanted: Array) -> "MessageGroup":
         if wanted.all():
             return self
         mask = to_arrow(wanted)
-        return Messages(self.rows[wanted], {n: f.filter(mask) for n, f in self.fields.items()})
+        return MessageGroup(self.rows[wanted], {n: f.filter(mask) for n, f in self.fields.items()})
 
 
-def decode(block: memoryview) -> tuple[Array, list[Messages]]:
+def decode(block: memoryview) -> tuple[Array, list[MessageGroup]]:
     """Each line's receive time, and the groups."""
     data = np.frombuffer(block, np.uint8)
     ends = _find(data, b"\n")
@@ -85,7 +85,7 @@ def decode(block: memoryview) -> tuple[Array, list[Messages]]:
         for wrapped in (True, False):
             if len(rows := np.flatnonzero(chosen & (is_wrapped == wrapped))):
                 texts = pieces.take(to_arrow(2 * rows + 1))
-                groups.append(Messages(rows, _parse(texts, rows, fields, wrapped)))
+                groups.append(MessageGroup(rows, _parse(texts, rows, fields, wrapped)))
     return times, groups
 
 

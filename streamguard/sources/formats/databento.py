@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import TIME, Array, to_arrow, to_numpy, to_text
-from streamguard.core.errors import InputError, missing_extra
+from streamguard.core.errors import InputError, missing_extra, option
 from streamguard.core.times import UNITS, parse_time
 from streamguard.sources.batch import Batch, Place, by_way_of, numbered
 from streamguard.sources.raw_file import RawFile
@@ -158,7 +158,8 @@ class _Symbols:
             if name is None and not self._by_id:
                 raise InputError(
                     f"{place(int((codes == code).argmax()))}: the metadata has no symbol for the "
-                    f"instrument {number} on that day. For a file of one instrument, give --symbol"
+                    f"instrument {number} on that day. For a file of one instrument, give "
+                    + option("symbol", "NAME")
                 )
             names.append(name or str(number))
         return codes, names

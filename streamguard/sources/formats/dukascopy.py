@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamguard.core.arrow import TIME, Array, to_arrow
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.times import UNITS, parse_time
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.raw_file import RawFile
@@ -42,14 +42,14 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     hour = re.match(r"([01]\d|2[0-3])h_ticks", file.name)
     if hour is None:
         raise InputError("only Dukascopy's hourly ticks are supported, named like 09h_ticks.bi5")
-    day = required(reader.date, "the date (SYMBOL/YYYY/MM/DD/)", "--date, such as 2024-05-01")
+    day = required(reader.date, "the date (SYMBOL/YYYY/MM/DD/)", option("date", "YYYY-MM-DD"))
     start = parse_time(day) + int(hour[1]) * UNITS["h"]
     if file.path.stat().st_size == 0:
         return
     if (scale := reader.price_scale) is None:
         raise InputError(
-            "the file does not say what its prices were multiplied by. Give --price-scale, such "
-            "as 100000 for EURUSD or 1000 for USDJPY"
+            "the file does not say what its prices were multiplied by. Give it, such as "
+            f"{option('price_scale', 100_000)} for EURUSD or 1000 for USDJPY"
         )
     done = 0
     with file.open() as stream:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamguard.core.arrow import Array, nan_as_null, to_arrow
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_parser import NUMBER, filled, first_row, read_columns
 from streamguard.sources.raw_file import RawFile
@@ -50,7 +50,8 @@ def _broker(file: RawFile) -> str | None:
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
     names = _layout(file, head.width)
-    required(reader.timezone, "the zone", "--timezone: UTC for OANDA, UTC-05:00 for FXCM")
+    zones = f"{option('timezone', 'UTC')} for OANDA, or UTC-05:00 for FXCM"
+    required(reader.timezone, "the zone", zones)
     columns = {at: (name, NUMBER) for at, name in enumerate(names)}
     standing = dict.fromkeys(_QUOTES[1:], np.nan)
     for batch in read_columns(file, head, columns, rows, reader.decimal):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from streamguard.core.arrow import TEXT
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_parser import NUMBER, STRING, first_row, read_columns, starts_bare
 from streamguard.sources.raw_file import RawFile
@@ -22,5 +22,7 @@ def detect(file: RawFile) -> bool:
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
     if head.width != len(_COLUMNS):
-        raise InputError("TrueFX's rows are pair, time, bid and ask. For others use --format csv")
+        raise InputError(
+            f"TrueFX's rows are pair, time, bid and ask. For others use {option('format', 'csv')}"
+        )
     return read_columns(file, head, _COLUMNS, rows, reader.decimal)
