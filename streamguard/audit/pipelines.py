@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from streamguard.audit.altered_ticks import Ticks
 from streamguard.core.arrow import as_arrow, concat, make_table, to_arrow
 from streamguard.core.errors import InputError, option, suggestion
-from streamguard.sources.echoes import without_echoes
 from streamguard.sources.merge import end_to_end
+from streamguard.sources.overlap import find_repeats, spans_of, without_repeats
 from streamguard.sources.tick_file import find_files, unseen
 from streamguard.store.catalog import connect
 from streamguard.ticks.batches import NUMBERS, in_time_order
@@ -134,7 +134,8 @@ def _is_files(value: Any) -> bool:
 def _read(names: Any, reader: TickReader) -> pa.Table:
     """Plain ticks in time order, with `seq` to tell apart those that share a stamp."""
     files, _ = unseen(find_files(names, reader), set())
-    [ticks] = without_echoes([in_time_order(concat(list(end_to_end(files))))])
+    ticks = in_time_order(concat(list(end_to_end(files))))
+    ticks = without_repeats(ticks, find_repeats(spans_of(ticks), [ticks]))
     columns = {
         "time": ticks["recv_time"],
         "symbol": ticks["symbol"].cast(pa.string()),

@@ -7,12 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import Array, to_arrow, with_columns
-from streamguard.core.errors import InputError
-from streamguard.core.times import format_time
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import NEVER
-from streamguard.sources.likeness import Likeness, Prints, likeness, repeats, skipped
-from streamguard.sources.margins import IS_MARGIN, with_margins
+from streamguard.sources.overlap import FileTag, row_hashes, tagged
 from streamguard.spec.spec import Spec
 from streamguard.store.stored_ticks import as_received, release_times
 from streamguard.ticks import codes
@@ -23,7 +20,8 @@ class History:
     """A file's tick is dropped where the store has it already.
 
     Live quotes carry a collector's stamps, which a vendor's file does not share. So they cover
-    whole stretches, in which ticks came without a pause of `max_gap`. Trades are paired one by one.
+    whole stretches, in which ticks came without a pause of `max_gap`. Trades are tagged, so that
+    the sort compares the store's with each file's.
     """
 
     def __init__(self, spec: Spec, still_live: bool, overlap: str | None) -> None:
@@ -33,7 +31,8 @@ class History:
         self._clocks: dict[str, int] = {}
         # For each symbol: start, end, and a bit for each kind of tick in it.
         self._stretches: dict[str, list[list[int]]] = defaultdict(list)
-        self.from_files = self.dropped = 0
+        self.from_files = 0
+        self.dropped = 0  # the ticks that were noted and have not been passed on
 
     def note(self, stored: pa.Table) -> pa.Table:
         """Learn from stored rows, and return them as ticks that can be merged with files."""
@@ -48,7 +47,14 @@ class History:
             live = (values(rows, "arrival_time") != 0) & (values(rows, "reason") == codes.ACCEPTED)
             if live.any():
                 self._extend(self._stretches[symbol], release[live], values(rows, "kind")[live])
-        return with_columns(as_received(stored), release=to_arrow(np.concatenate(releases)))
+        self.dropped += len(stored)
+        ticks = with_columns(as_received(stored), release=to_arrow(np.concatenate(releases)))
+        return tagged(ticks, FileTag("the store", -1, self._overlap))
+
+    def note_file(self, ticks: pa.Table) -> pa.Table:
+        self.from_files += len(ticks)
+        self.dropped += len(ticks)
+        return ticks
 
     def _extend(self, stretches: list[list[int]], times: Array, kinds: Array) -> None:
         times = np.maximum.accumulate(times)
@@ -65,52 +71,34 @@ class History:
 
     def without_overlap(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Takes batches that each hold all the ticks of their instants."""
-        for batch in with_margins(batches, lambda batch: "from_file" in batch.column_names):
-            has_files = IS_MARGIN in batch.column_names
-            yield (self._without_repeats(batch) if has_files else batch).drop_columns("release")
+        for batch in batches:
+            kept = self._without_stored(batch) if "from_file" in batch.column_names else batch
+            self.dropped -= len(kept)
+            yield kept.drop_columns("release")
 
-    def _without_repeats(self, merged: pa.Table) -> pa.Table:
+    def _without_stored(self, merged: pa.Table) -> pa.Table:
         merged, spans = by_symbol(merged)
-        times, kinds = values(merged, "recv_time"), values(merged, "kind")
-        from_file = values(merged, "from_file") == 1
+        times, kinds = values(merged, "release"), values(merged, "kind")
+        from_file, hashes = (
+            values(merged, "from_file") == 1,
+            row_hashes(merged, (*NUMBERS, "value")),
+        )
         dropped = np.zeros(len(merged), bool)
         for symbol, start, stop in spans:
             own = slice(start, stop)
-            ticks, (live, coming) = merged[own], self._live_at(symbol, times[own], kinds[own])
-            dropped[own] = from_file[own] & (live | coming)
-            for kind in (codes.QUOTE, codes.TRADE, codes.VALUE):
+            live, coming = self._live_at(symbol, times[own], kinds[own])
+            covered = np.where(
+                kinds[own] == codes.TRADE, coming & (self._overlap != "add"), live | coming
+            )
+            dropped[own] = from_file[own] & covered
+            for kind in (codes.QUOTE, codes.VALUE):
                 new, old = (
-                    np.flatnonzero((kinds[own] == kind) & (from_file[own] == side))
+                    start + np.flatnonzero((kinds[own] == kind) & (from_file[own] == side))
                     for side in (True, False)
                 )
-                if len(new) and kind == codes.TRADE:
-                    known = self._repeated_trades(symbol, ticks, new, old)
-                    dropped[start + new] = known | (coming[new] & (self._overlap != "add"))
-                elif len(new) and len(old):
-                    dropped[start + new] |= _superseded(ticks, new, old)
-        is_own = values(merged, IS_MARGIN) == 0
-        self.from_files += int((from_file & is_own).sum())
-        self.dropped += int((dropped & is_own).sum())
-        return merged.drop_columns([IS_MARGIN, "from_file"]).filter(to_arrow(is_own & ~dropped))
-
-    def _repeated_trades(self, symbol: str, ticks: pa.Table, new: Array, old: Array) -> Array:
-        if self._overlap == "add":
-            return np.zeros(len(new), bool)
-        given, stored = Prints.of(ticks, new), Prints.of(ticks, old)
-        found, is_live = likeness(given, stored), values(ticks, "arrival_time")[old].any()
-        if self._overlap == "skip" or (found is Likeness.RESTAMPED and is_live):
-            return skipped(given, stored, found)
-        if found is Likeness.APART and not is_live:  # A file that borders on it is on its clock.
-            return given.paired_in(stored)
-        if (told := repeats(given, stored, found)) is not None:
-            return told
-        how = "are not the same" if found is Likeness.DIFFERENT else "have other stamps"
-        raise InputError(
-            f"the store and the files both have trades of {symbol!r} around "
-            f"{format_time(given.times[given.among(stored)][0])}, but they {how}. Give --overlap "
-            "add if they are other trades, such as a second venue's, or --overlap skip to keep "
-            "only the store's where it has some"
-        )
+                if len(new) and len(old):
+                    dropped[new] |= _superseded(times[new], hashes[new], times[old], hashes[old])
+        return merged.drop_columns("from_file").filter(to_arrow(~dropped))
 
     def _live_at(self, symbol: str, times: Array, kinds: Array) -> tuple[Array, Array]:
         """Which ticks lie in a live stretch, and which the running guard is still to bring."""
@@ -120,8 +108,10 @@ class History:
         return was_sent & (times <= ends[at]), was_sent & (times > ends[-1]) & self._still_live
 
 
-def _superseded(ticks: pa.Table, new: Array, old: Array) -> Array:
+def _superseded(times: Array, hashes: Array, stored_times: Array, stored_hashes: Array) -> Array:
     """Stored quotes and values settle their instant, unless the file has them all and goes on."""
-    given, stored = (Prints.of(ticks, rows, (*NUMBERS, "value")) for rows in (new, old))
-    contested = stored.times[~stored.paired_in(given)]
-    return np.asarray(given.paired_in(stored) | np.isin(given.times, contested))
+    place = np.arange(len(times)) - np.searchsorted(times, times)
+    twin = np.searchsorted(stored_times, times) + place
+    has_twin = twin < np.searchsorted(stored_times, times, "right")
+    contested = times[has_twin][hashes[has_twin] != stored_hashes[twin[has_twin]]]
+    return np.asarray(has_twin | np.isin(times, contested))

@@ -140,7 +140,9 @@ def _first_copy(
         )
         batches: Iterator[pa.Table] = map(as_received, stored)
         if files:
-            together = chain(map(history.note, stored), _file_ticks(guard, files))
+            together = chain(
+                map(history.note, stored), map(history.note_file, _file_ticks(guard, files))
+            )
             merged = sorted_on_disk(together, guard.writer.root / SCRATCH)
             batches = history.without_overlap(merged)
         if pool.client is not None:
@@ -181,7 +183,9 @@ def _scatter_stored(
 
 def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:
     sources: dict[str, SourceLedger] = {}
-    for batch in sorted_on_disk(end_to_end(files), guard.writer.root / SCRATCH):
+    for number, file in enumerate(files, 1):
+        file.number = number  # Even a lone file has the store to be compared with.
+    for batch in sorted_on_disk(end_to_end(files), guard.writer.root / SCRATCH, keep_tags=True):
         ticks = sequence(mark_future(batch, guard.spec), sources)
         if len(ticks):
             yield with_columns(

@@ -4,7 +4,7 @@ import heapq
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -12,7 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import concat
-from streamguard.sources.echoes import untagged, without_echoes
+from streamguard.sources.overlap import (
+    OverlapWatch,
+    find_repeats,
+    spans_of,
+    untagged,
+    without_repeats,
+)
 from streamguard.ticks.batches import BATCH_ROWS, in_time_order, sort_times
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
@@ -25,7 +31,10 @@ Batches: TypeAlias = Generator[pa.Table, None, None]
 
 
 class OutOfOrder(Exception):
-    """The input is not sorted, or too many files overlap. Start again with `sorted_on_disk`."""
+    """The input is not sorted, too many files overlap, or the trades of two do.
+
+    Start again with `sorted_on_disk`.
+    """
 
 
 class Source(Protocol):
@@ -39,11 +48,25 @@ def merged(sources: Sequence[Source]) -> Batches:
     """
     if len(sources) == 1:
         return read_ahead(map(untagged, sources[0].batches(BATCH_ROWS)))
-    return read_ahead(without_echoes(_merge(sources, _MOST_OPEN_FILES)))
+    return read_ahead(_while_trades_are_apart(_merge(sources, _MOST_OPEN_FILES)))
 
 
-def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> Batches:
-    """Sort any amount of ticks stably, by way of sorted runs in `folder`. All are read first."""
+def _while_trades_are_apart(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """An overlap can be judged only once it is known where each file ends."""
+    watch = OverlapWatch()
+    for batch in batches:
+        if watch.may_overlap(batch):
+            raise OutOfOrder
+        yield untagged(batch)
+
+
+def sorted_on_disk(
+    batches: Iterable[pa.Table], folder: Path | None = None, *, keep_tags: bool = False
+) -> Batches:
+    """Sort any amount of ticks stably, by way of sorted runs in `folder`. All are read first.
+
+    Repeated trades are left out, unless `keep_tags` leaves that to a later sort.
+    """
     if folder is not None:
         folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -51,11 +74,13 @@ def sorted_on_disk(batches: Iterable[pa.Table], folder: Path | None = None) -> B
         for batch in read_ahead(gathered(batches)):
             runs.append(Run(Path(scratch, f"{len(runs)}.arrow")))
             runs[-1].write(in_time_order(batch))
-        yield from merged_runs(runs)
+        yield from read_ahead(_merge(runs, len(runs))) if keep_tags else merged_runs(runs)
 
 
 def merged_runs(runs: Sequence["Run"]) -> Batches:
-    return read_ahead(without_echoes(_merge(runs, len(runs))))
+    repeats = find_repeats([spans for run in runs for spans in run.spans], end_to_end(runs))
+    kept = (without_repeats(batch, repeats) for batch in _merge(runs, len(runs)))
+    return read_ahead(filter(len, kept))
 
 
 def end_to_end(sources: Sequence[Source]) -> Iterator[pa.Table]:
@@ -88,8 +113,10 @@ def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:
 @dataclass
 class Run:
     path: Path
+    spans: list[pa.Table] = field(default_factory=list)
 
     def write(self, ticks: pa.Table) -> None:
+        self.spans = spans_of(ticks)
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         with (
             self.path.open("wb") as file,

@@ -17,9 +17,9 @@ from streamguard.core.errors import InputError, RowError
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.detection import Format, chosen_format, detected_format
 from streamguard.sources.disorder import refuse_disorder
-from streamguard.sources.echoes import FileTag, tagged
 from streamguard.sources.fingerprint import FileHash, Fingerprint
 from streamguard.sources.markets import MarketSymbols
+from streamguard.sources.overlap import FileTag, tagged
 from streamguard.sources.paths import expand
 from streamguard.sources.raw_file import RawFile, blaming
 from streamguard.sources.survey import Survey
@@ -81,8 +81,7 @@ class TickFile:
         self.bytes_read = self.size
 
     def tag(self) -> FileTag:
-        how = self.format.is_vendors, self.reader.overlap, self.survey.first
-        return FileTag(str(self.raw), self.number, *how)
+        return FileTag(str(self.raw), self.number, self.reader.overlap)
 
     def _converted(self, batch: Batch, reader: TickReader) -> pa.Table:
         try:

@@ -82,6 +82,20 @@ def test_ingest_rebuild_and_verify(cluster, tmp_path, kind):
     assert verdict.checks == {"integrity": [], "rules": [], "replay": []}
 
 
+def test_overlapping_trades_are_judged_as_in_one_process(cluster, tmp_path):
+    ticks = random_ticks(1, 600, "ABCDE")
+    trades = [tick for tick in ticks if "price" in tick]
+    whole, equal, other = saved(tmp_path, ticks, trades[20:], [t | {"size": 0.5} for t in trades])
+    spec = sg.Spec.from_dict(SPEC)
+    sg.ingest(tmp_path / "alone", whole, spec)
+    with pytest.raises(sg.InputError, match="not equal row for row"):
+        sg.ingest(tmp_path / "shared", [whole, other], scheduler=cluster.address)
+    for name, second, choice in (("equal", equal, None), ("skip", other, "skip")):
+        reader = sg.TickReader(overlap=choice)
+        sg.ingest(tmp_path / name, [whole, second], spec, scheduler=cluster.address, reader=reader)
+        assert_same(tmp_path / "alone", tmp_path / name)
+
+
 def test_a_workers_error_is_the_same_clear_message(cluster, path, tmp_path):
     (tmp_path / "bad.csv").write_text("time,symbol,bid,ask\n2024-05-01 13:00,X,cheap,1\n")
     errors = [

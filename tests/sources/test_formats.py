@@ -34,7 +34,7 @@ from vendor_files import (
 
 import streamguard as sg
 from streamguard.core.times import parse_time
-from streamguard.sources.echoes import TAGS
+from streamguard.sources.overlap import TAG
 from streamguard.sources.tick_file import find_files
 
 
@@ -45,7 +45,7 @@ def ticks(folder, files, batch_rows=1000, **options):
         {
             name: value
             for name, value in row.items()
-            if value is not None and name not in ("kind", *TAGS)
+            if value is not None and name not in ("kind", TAG)
         }
         for file in found
         for batch in file.batches(batch_rows)
