@@ -73,6 +73,28 @@ def test_tests_mirror_the_packages_and_import_no_other_test():
         assert [name for name in imported_by(path) if name.startswith("test_")] == [], path
 
 
+def test_no_message_outside_the_command_line_spells_a_flag():
+    """`core.errors.option` does that, for callers who are in a command."""
+    spelled = []
+    for path in PACKAGE.glob("*/**/*.py"):
+        tree = ast.parse(path.read_text())
+        exempt = {id(n.value) for n in ast.walk(tree) if isinstance(n, ast.Expr)}  # docstrings
+        for node in ast.walk(tree):
+            is_whole_command = isinstance(node, ast.JoinedStr | ast.Constant) and re.search(
+                r"streamguard \w+", ast.unparse(node)
+            )
+            if is_whole_command or (isinstance(node, ast.keyword) and node.arg == "flag"):
+                exempt |= set(map(id, ast.walk(node)))
+            elif isinstance(node, ast.Constant) and id(node) not in exempt:
+                spelled += [(path, flag) for flag in re.findall(r"--[a-z-]+", str(node.value))]
+    assert [each for each in spelled if each[0].parent.name != "cli"] == []
+
+
+def test_the_guards_public_methods_are_those_in_the_docs():
+    documented = set(re.findall(r"\bguard\.(\w+)\(", (ROOT / "docs/usage.md").read_text()))
+    assert {name for name in dir(sg.Guard) if not name.startswith("_")} == documented
+
+
 def test_a_package_never_hides_the_function_of_its_name():
     names = ("ingest", "verify", "audit")
     program = "; ".join(f"import streamguard.{name}" for name in names)

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.measure import cpu_seconds, in_peer, report
 from streamguard import Spec
 from streamguard.core.arrow import make_table, to_arrow
-from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.driver import Engine
 
 TICKS, EVERY, SIGMA = 5_000_000, 10, 1e-4
 PRELUDE = f"""
@@ -44,7 +44,9 @@ def main(folder):
         width = SIGMA * horizon**0.5 * 1e4
         label = {"horizon": f"{horizon}ms", "take_profit_bps": width, "stop_loss_bps": width}
         spec = Spec.from_dict({"sampling": {"ticks": EVERY}, "label": label})
-        ours = cpu_seconds(lambda spec=spec: Engine(spec).run(make_feed(ticks), [("X", 0, TICKS)]))
+        ours = cpu_seconds(
+            lambda spec=spec: (engine := Engine(spec)).run(engine.feed(ticks), [("X", 0, TICKS)])
+        )
         labels = in_peer("pymlfinance", PRELUDE + LABELS, folder, horizon)
         weights = in_peer("finmlkit", PRELUDE + WEIGHTS, folder, horizon)
         detail = (

@@ -26,7 +26,7 @@ def restart_seconds(store, copy):
     start = time.process_time()
     guard = sg.Guard(copy)
     seconds = time.process_time() - start
-    guard.abandon()
+    guard._ingress.abandon()
     shutil.rmtree(copy)
     return seconds
 
@@ -34,7 +34,7 @@ def restart_seconds(store, copy):
 def main(folder, days):
     store, step, measured = folder / "store", TICKS_PER_DAY // COMMITS_PER_DAY, []
     with sg.Guard(store) as guard:
-        inbox, log = Inbox(guard), journal.Journal(store, 0)
+        inbox, log = Inbox(guard._ingress), journal.Journal(store, 0)
         print("day  memory MB  restart s  files")
         for day in range(days):
             ticks = simulate(SYMBOLS, START + day * DAY, TICKS_PER_DAY, 40, day)
@@ -45,8 +45,8 @@ def main(folder, days):
                 ]
                 inbox.accept(log.append(group), group)
                 guard.commit()
-                log.trim(guard.ledger.journal)
-            guard.writer.finish_compaction()
+                log.trim(guard._ingress.ledger.inbox.journal)
+            guard._ingress.writer.finish_compaction()
             files = sum(path.is_file() for path in store.rglob("*"))
             measured.append(
                 (

@@ -18,8 +18,9 @@ from streamguard.sources.merge import end_to_end
 from streamguard.sources.overlap import find_repeats, spans_of, without_repeats
 from streamguard.sources.tick_file import find_files, unseen
 from streamguard.store.catalog import connect
-from streamguard.ticks.batches import NUMBERS, in_time_order
+from streamguard.ticks.batches import in_time_order
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.schema import NUMBERS
 
 FRAMES = ("pandas", "polars", "arrow")
 _KINDS = {"quotes": ("bid", "ask", "bid_size", "ask_size"), "trades": ("price", "size", "side")}

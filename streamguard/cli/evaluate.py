@@ -155,7 +155,7 @@ def retrain(
     from streamguard.store.reader import Store
 
     chosen = Store(store).fold(fold)
-    folder = models or Path(f"{chosen.store.path}-models")
+    folder = models or Path(f"{chosen.store_path}-models")
     with redirect_stdout(sys.stderr):
         scores = retraining.retrain(chosen, folder, _estimator(estimator), seed=seed)
     if chosen.number not in [score.fold for score in scores]:

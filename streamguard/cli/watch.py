@@ -68,7 +68,7 @@ def _log_news(service: Service, ended: threading.Event) -> None:
     warned_at, warned_of = -math.inf, all_ignored
     while not last:
         last = ended.wait(_POLL_SECONDS)
-        head = service.guard.writer.head
+        head = service.ingress.writer.head
         if head is not seen:
             before, now = (status_of(service.settings.store, each) for each in (seen, head))
             if now["folds"] > before["folds"]:
@@ -115,7 +115,7 @@ def _view(service: Service) -> str:
         "lag": f"{lag_seconds(service):.1f} s",
         "collectors' clocks": offsets or "-",
     }
-    status = status_of(service.settings.store, service.guard.writer.head)
+    status = status_of(service.settings.store, service.ingress.writer.head)
     return "".join(f"{name:<22} {value}\n" for name, value in live.items()) + status_text(
         status, narrow=shutil.get_terminal_size().columns < 120
     )

@@ -10,7 +10,14 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
-_KERNEL_SOURCES = ("engine/*.py", "ticks/codes.py", "core/limits.py", "core/jit.py", "spec/spec.py")
+_KERNEL_SOURCES = (
+    "engine/*.py",
+    "ticks/codes.py",
+    "ticks/prices.py",
+    "core/limits.py",
+    "core/jit.py",
+    "spec/spec.py",
+)
 # numba's cache notices an edit only to the file of the cached function itself. A kernel that
 # calls into other files closes over this value, which makes it part of the cache key.
 SOURCES_HASH = hashlib.sha256(

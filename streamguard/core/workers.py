@@ -107,7 +107,7 @@ def workers(scheduler: str | None) -> Iterator[Workers]:
     try:
         from distributed import Client
     except ImportError:
-        raise missing_extra("--scheduler", "cluster") from None
+        raise missing_extra(errors.option("scheduler"), "cluster") from None
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

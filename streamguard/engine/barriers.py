@@ -10,6 +10,7 @@ from streamguard.engine import labels
 from streamguard.engine import layout as at
 from streamguard.engine.layout import FOREVER, MID, NEVER, Memory, Output
 from streamguard.engine.memory import new_memory, with_room
+from streamguard.engine.step import stands
 
 
 @part
@@ -61,7 +62,7 @@ def _compile(sources_hash: str) -> Callable[..., int]:
                     break
                 due = t0[state.label_tail] if state.label_tail < len(t0) else FOREVER
                 due = min(due, t0[state.label_head] + horizon)
-            if row + 1 == len(time) or time[row + 1] > now:
+            if row + 1 == len(time) or stands(now, time[row + 1]):
                 memory.readings[MID] = price[row]
                 labels.touch(memory, now)
         return len(time)

@@ -29,9 +29,9 @@ from streamguard.spec.spec import DEPTH_KINDS, Spec
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.book_messages import LEVELS, SIDES, UPDATE_IDS
+from streamguard.ticks.schema import QUOTE_NUMBERS
 
 DEPTH_COLUMNS = ("bid_prices", "ask_prices", "bid_sizes", "ask_sizes")
-_TOP = ("bid", "ask", "bid_size", "ask_size")
 _MESSAGE_ONLY = (*SIDES, "is_snapshot", "first_update", "previous_update")
 
 
@@ -97,7 +97,7 @@ class BookBuilder:
                     )
                 rows.append(make_table(keys | levels))
             if state["top_update"] != NEVER:
-                top = dict(zip(_TOP, map(to_arrow, states["top"].T.copy()), strict=True))
+                top = dict(zip(QUOTE_NUMBERS, map(to_arrow, states["top"].T.copy()), strict=True))
                 rows.append(
                     make_table(keys | top | {"last_update": _numbers(states["top_update"])})
                 )
@@ -146,7 +146,7 @@ def _messages(ticks: pa.Table) -> BookMessages:
 
 def _blank_tops(ticks: pa.Table, depth: int) -> Tops:
     quotes = np.full((4, len(ticks)), np.nan)
-    for row, name in zip(quotes, _TOP, strict=True):
+    for row, name in zip(quotes, QUOTE_NUMBERS, strict=True):
         if name in ticks.column_names:
             row[:] = to_numpy(ticks[name], null=np.nan)
     return Tops(
@@ -160,7 +160,7 @@ def _blank_tops(ticks: pa.Table, depth: int) -> Tops:
 
 
 def _as_quotes(ticks: pa.Table, tops: Tops) -> pa.Table:
-    columns = dict(zip(_TOP, map(nan_as_null, tops.quotes), strict=True))
+    columns = dict(zip(QUOTE_NUMBERS, map(nan_as_null, tops.quotes), strict=True))
     for position, name in enumerate(DEPTH_COLUMNS):
         counts = tops.counts[position % 2]
         offsets = np.concatenate([[0], np.cumsum(np.maximum(counts, 0))]).astype(np.int32)

@@ -29,7 +29,8 @@ from streamguard.engine.memory import copy_without_labels, new_memory, open_slot
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import DEPTH_KINDS, FEATURE_KINDS, Spec
 from streamguard.ticks import codes
-from streamguard.ticks.batches import NUMBERS
+from streamguard.ticks.prices import price_source
+from streamguard.ticks.schema import TRADE_NUMBERS
 
 Sink = Callable[[pa.Table], None]
 
@@ -73,7 +74,7 @@ class Engine:
         )
         self._output = self._new_output(_OUTPUT_ROWS)
         one = to_arrow(np.ones(1))
-        kind = to_arrow(np.array([codes.TRADE if spec.price == "trade" else codes.QUOTE], np.int8))
+        kind = to_arrow(np.array([price_source(spec).kind], np.int8))
         prices = dict.fromkeys(("bid", "ask", "price"), one)
         self._probe = self.feed(make_table({"recv_time": one.cast("int64"), "kind": kind} | prices))
         self._probe.reason[0] = codes.ACCEPTED
@@ -85,8 +86,23 @@ class Engine:
 
     def feed(self, ticks: pa.Table) -> Feed:
         """The kernel's view of ticks, under this engine's spec and hours."""
-        feed = make_feed(ticks)._replace(
-            depth=depth_features(ticks, self.spec), sessions=self._sessions
+        names = set(ticks.column_names)
+
+        def column(name: str | None, dtype: str, absent: float) -> Array:
+            if name not in names:
+                return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
+            return frozen(to_numpy(ticks[name], null=absent))
+
+        numbers = {name: name for name in TRADE_NUMBERS} | price_source(self.spec).columns
+        feed = Feed(
+            kind=column("kind", "i1", codes.QUOTE),
+            time=to_numpy(ticks["recv_time"]).copy(),
+            reason=column("reason", "i1", codes.ACCEPTED).copy(),
+            side=column("side", "i1", 0),
+            lost=column("lost", "i8", 0),
+            depth=depth_features(ticks, self.spec),
+            sessions=self._sessions,
+            **{name: column(own, "f8", math.nan) for name, own in numbers.items()},
         )
         if self.calendar.sessions is not None:
             in_market = (feed.kind == codes.QUOTE) | (feed.kind == codes.TRADE)
@@ -215,27 +231,6 @@ class Engine:
         )
 
 
-def make_feed(ticks: pa.Table) -> Feed:
-    """The kernel's view of ticks, for a spec with no trading hours and no depth features."""
-    names = set(ticks.column_names)
-
-    def column(name: str, dtype: str, absent: float) -> Array:
-        if name not in names:
-            return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
-        return frozen(to_numpy(ticks[name], null=absent))
-
-    return Feed(
-        kind=column("kind", "i1", codes.QUOTE),
-        time=to_numpy(ticks["recv_time"]).copy(),
-        reason=column("reason", "i1", codes.ACCEPTED).copy(),
-        side=column("side", "i1", 0),
-        lost=column("lost", "i8", 0),
-        depth=np.empty((0, len(ticks))),
-        sessions=Calendar().for_kernel(),
-        **{name: column(name, "f8", math.nan) for name in NUMBERS},
-    )
-
-
 @lru_cache(maxsize=16)
 def _filled(length: int, dtype: str, value: float) -> Array:
     return frozen(np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype))
@@ -250,7 +245,7 @@ def _rules(spec: Spec) -> Array:
         "cusum_ratio": math.exp(min(cusum_bps * BPS, 100) - at.SLACK) if cusum_bps else 0,
         "horizon": label.horizon,
         "entry_delay": label.entry_delay,
-        "price_from_trades": spec.price == "trade",
+        "price_kind": price_source(spec).kind,
         # An intraday label must end by the close. A longer one need only start before it, and
         # where days are whole, one runs into the next.
         "close_margin": label.horizon if label.horizon < UNITS["d"] else 1 - whole_days * LONGEST,

@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import Array, from_text, to_arrow
+from streamguard.core.arrow import Array, from_text, to_arrow, to_numpy
 from streamguard.core.jit import kernel
+from streamguard.engine.layout import FOREVER, NEVER
 
 Span = tuple[str, int, int]  # a symbol, its first row and its end
 
@@ -33,3 +34,19 @@ def by_symbol(ticks: pa.Table) -> tuple[pa.Table, list[Span]]:
     bounds = [0, *ends.tolist()]
     spans = zip(symbols, bounds, bounds[1:], strict=False)
     return ticks.take(to_arrow(order)), [span for span in spans if span[1] < span[2]]
+
+
+@kernel
+def _extremes(codes: Array, times: Array, ranges: Array) -> None:
+    for row in range(len(codes)):
+        ranges[codes[row], 0] = min(ranges[codes[row], 0], times[row])
+        ranges[codes[row], 1] = max(ranges[codes[row], 1], times[row])
+
+
+def time_ranges(ticks: pa.Table) -> dict[str, tuple[int, int]]:
+    """Each symbol's earliest and latest receive time."""
+    codes, symbols = from_text(ticks["symbol"])
+    ranges = np.full((len(symbols), 2), (FOREVER, NEVER))
+    _extremes(codes, to_numpy(ticks["recv_time"]), ranges)
+    found = zip(symbols, ranges.tolist(), strict=True)
+    return {symbol: (first, last) for symbol, (first, last) in found if first <= last}

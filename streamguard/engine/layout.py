@@ -27,7 +27,7 @@ def _record(integers: str, floats: str) -> np.dtype[Any]:
 # The spec as numbers. Zero switches a sampler, a barrier or a multiple off.
 RULES = _record(
     """every ticks horizon entry_delay max_gap max_lateness lookback volatility_feature max_open
-    max_waiting price_from_trades close_margin""",
+    max_waiting price_kind close_margin""",
     "cusum_ratio take_profit stop_loss take_profit_vol stop_loss_vol floor",
 )
 FEATURE = _record("kind window slot", "")  # `slot` is a depth feature's row in Feed.depth

@@ -26,7 +26,9 @@ from streamguard.engine.layout import (
     Output,
     Record,
 )
-from streamguard.ticks import codes
+from streamguard.ticks import codes, prices
+
+stands = part(prices.stands)
 
 
 @part
@@ -125,7 +127,7 @@ def _advance(
 ) -> bool:
     """Settle everything between the clock and a valid quote at `time`."""
     state = memory.state[0]
-    if state.pending and time > state.clock:
+    if state.pending and stands(state.clock, time):
         # Trades at the update's own time come first: they are signed by the mid before it.
         if not _take_trades(rules, features, memory, state.clock + 1):
             return False
@@ -196,15 +198,8 @@ def _quote(
     rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, row: int
 ) -> bool:
     state = memory.state[0]
-    if rules.price_from_trades:
-        bid, ask, bid_size, ask_size = feed.price[row], feed.price[row], math.nan, math.nan
-    else:
-        bid, ask, bid_size, ask_size = (
-            feed.bid[row],
-            feed.ask[row],
-            feed.bid_size[row],
-            feed.ask_size[row],
-        )
+    bid, ask = feed.bid[row], feed.ask[row]
+    bid_size, ask_size = feed.bid_size[row], feed.ask_size[row]
     fault = quote_fault(bid, ask, bid_size, ask_size)
     if fault != codes.ACCEPTED:
         feed.reason[row] = fault
@@ -234,7 +229,7 @@ def _quote(
 @part
 def _trade(rules: Record, memory: Memory, feed: Feed, row: int) -> bool:
     state = memory.state[0]
-    if state.trade_tail - state.trade_head >= rules.max_waiting and not rules.price_from_trades:
+    if state.trade_tail - state.trade_head >= rules.max_waiting and rules.price_kind != codes.TRADE:
         feed.reason[row] = codes.NO_QUOTES
         return True
     feed.time[row] = max(feed.time[row], state.clock)
@@ -255,7 +250,6 @@ def _compile(sources_hash: str) -> Callable[..., int]:
         _ = sources_hash
         rules = spec[0]
         state = memory.state[0]
-        gives_price = codes.TRADE if rules.price_from_trades else codes.QUOTE
         for row in range(start, stop):
             kind = feed.kind[row]
             if kind == codes.LOSS or (feed.reason[row] == codes.BACKLOG and kind != codes.VALUE):
@@ -264,7 +258,7 @@ def _compile(sources_hash: str) -> Callable[..., int]:
                 continue
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:
                 feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
-            if kind == gives_price and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
+            if kind == rules.price_kind and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
                 if not _quote(rules, features, memory, feed, output, row):
                     return row
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102

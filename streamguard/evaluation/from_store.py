@@ -16,6 +16,7 @@ from streamguard.store import sql
 from streamguard.store.reader import Store
 from streamguard.store.status import notes
 from streamguard.store.training_set import Rows
+from streamguard.ticks.prices import price_source
 from streamguard.validation.triple_barrier import triple_barrier
 
 _DAY = UNITS["d"]
@@ -25,7 +26,7 @@ def read_store(store: Store, features: list[str]) -> Dataset:
     spec = store.spec
     with store.reading() as snapshot, snapshot.connect([]) as connection:
         calendar = snapshot.calendar
-        values = snapshot.bindings() | {"from_trades": str(spec.price == "trade")}
+        values = snapshot.bindings() | {"from_trades": str(price_source(spec).is_trades)}
 
         def query(name: str, symbol: str | None = None) -> pa.Table:
             text = sql.render(f"evaluation/{name}", values | {"symbol": sql.literal(symbol)})
@@ -73,7 +74,7 @@ def read_store(store: Store, features: list[str]) -> Dataset:
         symbol_names=symbols,
         ret=ret,
         labelled=labelled,
-        quotes=None if spec.price == "trade" else quotes,
+        quotes=None if price_source(spec).is_trades else quotes,
         embargo=spec.embargo,
         walk_forward_embargo=spec.walk_forward_embargo,
         train_window=spec.walk_forward.train and int(spec.walk_forward.train),

@@ -76,7 +76,7 @@ def retrain(
             link = draft_of(latest)
             link.symlink_to(home.name)
             link.replace(latest)
-    return score_models(fold.store, root, trust_pickles=estimator is not None)
+    return score_models(Store(fold.store_path), root, trust_pickles=estimator is not None)
 
 
 def _fit(estimator: Any, rows: tuple[Any, Any, Any]) -> models.Model:

@@ -1,22 +1,50 @@
-"""Checks on ticks' times that come before the engine."""
+"""The steps that ticks pass before the engine, and how each way in takes them."""
 
 import time
 from collections.abc import Container
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import from_text, to_arrow, with_columns
 from streamguard.core.errors import InputError, RowError
+from streamguard.core.limits import MAX_SOURCES, MAX_SYMBOLS
 from streamguard.core.times import format_time, optional_time
 from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.guard.sequence_numbers import sequence
 from streamguard.spec.spec import Spec
-from streamguard.store.ledger import Ledger
+from streamguard.store.ledger import Ledger, SourceLedger
 from streamguard.ticks import codes
-from streamguard.ticks.batches import values
+from streamguard.ticks.batches import in_time_order, symbols_in, values
 
 
-def mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
+class Way(NamedTuple):
+    """How one way in differs from the others. The defaults are those of a push or a file."""
+
+    # What becomes of ticks that cleared folds or finished samples have gone without.
+    history: Literal["refuse", "refold", "note", "take"] = "refuse"
+    marks_future: bool = True
+    sorts: bool = True  # Otherwise they keep their order of arrival.
+    follows_numbers: bool = True  # in `source_seq`
+
+
+# A live feed cannot be refused without losing it.
+LIVE = Way("note", sorts=False)
+# Another store's ticks were admitted there.
+STORED = Way("take", marks_future=False, sorts=False, follows_numbers=False)
+
+
+def prepared(ticks: pa.Table, way: Way, spec: Spec, sources: dict[str, SourceLedger]) -> pa.Table:
+    """The ticks as the engine is to get them: marked, in order, and each once."""
+    if way.marks_future:
+        ticks = _mark_future(ticks, spec)
+    if way.sorts:
+        ticks = in_time_order(ticks)
+    return sequence(ticks, sources, allow_swaps=way.sorts) if way.follows_numbers else ticks
+
+
+def _mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
     """Ignore the ticks stamped too far past their arrival, or past now if they have none."""
     is_live = "arrival_time" in ticks.column_names
     arrival = values(ticks, "arrival_time") if is_live else time.time_ns()
@@ -27,9 +55,21 @@ def mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
     return with_columns(ticks, reason=to_arrow(reasons))
 
 
-def check_file_ticks(before: Ledger, rebuild_arguments: str, ticks: pa.Table) -> None:
-    """Refuse a batch of a file that the store has already passed."""
-    refuse_behind(before, ticks, f"To take it in, run: streamguard rebuild {rebuild_arguments}")
+def require_room(ledger: Ledger, ticks: pa.Table) -> None:
+    if not ledger.symbols.keys() >= set(from_text(ticks["symbol"])[1]):
+        require_symbols(ledger, symbols_in(ticks))
+    if "source" in ticks.column_names:
+        _require_few("sources", {*ledger.sources, *from_text(ticks["source"])[1]}, MAX_SOURCES)
+
+
+def require_symbols(ledger: Ledger, symbols: list[str]) -> None:
+    if new := [symbol for symbol in symbols if symbol not in ledger.symbols]:
+        _require_few("symbols", {*ledger.symbols, *new}, MAX_SYMBOLS)
+
+
+def _require_few(what: str, names: set[str], limit: int) -> None:
+    if len(names) > limit:
+        raise InputError(f"that would make {len(names):,} {what}, and a store takes {limit:,}")
 
 
 def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
@@ -42,7 +82,7 @@ def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
             quotes = NEVER if ledger.clock is None else ledger.clock
             floors[position, codes.QUOTE] = quotes
             floors[position, codes.TRADE] = max(quotes, ledger.latest_trade or NEVER)
-            floors[position, codes.VALUE] = before.values_closed or NEVER
+            floors[position, codes.VALUE] = before.waiting.values_closed or NEVER
     times = values(ticks, "recv_time")
     if times.min() >= floors.max():
         return
@@ -59,9 +99,9 @@ def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
 def starts_behind_folds(ledger: Ledger, ticks: pa.Table) -> dict[str, int]:
     """The first time of each symbol that has ticks before the last cleared cutoff."""
     times = values(ticks, "recv_time")
-    if ledger.last_cutoff is None or times.min() >= ledger.last_cutoff:
+    if ledger.folds.last_cutoff is None or times.min() >= ledger.folds.last_cutoff:
         return {}
-    behind = (times < ledger.last_cutoff) & (values(ticks, "kind") != codes.VALUE)
+    behind = (times < ledger.folds.last_cutoff) & (values(ticks, "kind") != codes.VALUE)
     positions, symbols = from_text(ticks["symbol"])
     starts = np.full(len(symbols), FOREVER)
     np.minimum.at(starts, positions[behind], times[behind])
@@ -76,5 +116,5 @@ def refuse_behind_folds(
         if ledger.clock_of(symbol) is None and symbol not in allowed:
             raise InputError(
                 f"{symbol!r} is new and starts at {format_time(start)}, but folds have cleared up "
-                f"to {optional_time(ledger.last_cutoff)} and would leave it out. {advice}"
+                f"to {optional_time(ledger.folds.last_cutoff)} and would leave it out. {advice}"
             )

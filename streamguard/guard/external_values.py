@@ -22,8 +22,8 @@ def place(ticks: pa.Table, times: Array, reasons: Array, ledger: Ledger) -> None
     if len(rows) == 0:
         return
     # Samples up to this time have their features, and nothing may rewrite those.
-    if ledger.values_closed is not None:
-        times[rows] = np.maximum(times[rows], ledger.values_closed)
+    if ledger.waiting.values_closed is not None:
+        times[rows] = np.maximum(times[rows], ledger.waiting.values_closed)
     positions, names = from_text(ticks["symbol"])
     for position in np.unique(positions[rows]).tolist():
         series, latest = (
@@ -44,14 +44,14 @@ def place(ticks: pa.Table, times: Array, reasons: Array, ledger: Ledger) -> None
 
 def refuse_late(ticks: pa.Table, ledger: Ledger) -> None:
     """For files and pushes, where a late value means that they were loaded in the wrong order."""
-    if ledger.values_closed is None or "kind" not in ticks.column_names:
+    if ledger.waiting.values_closed is None or "kind" not in ticks.column_names:
         return
     times = values(ticks, "recv_time")
-    late = (values(ticks, "kind") == codes.VALUE) & (times < ledger.values_closed)
+    late = (values(ticks, "kind") == codes.VALUE) & (times < ledger.waiting.values_closed)
     if late.any():
         raise RowError(
             int(late.argmax()),
             f"the value was known at {format_time(times[late.argmax()])}, but samples up to "
-            f"{format_time(ledger.values_closed)} were made without it. Load values before their "
-            "ticks or with them; `streamguard rebuild` takes these in",
+            f"{format_time(ledger.waiting.values_closed)} were made without it. Load values "
+            "before their ticks or with them; `streamguard rebuild` takes these in",
         )

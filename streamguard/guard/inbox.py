@@ -4,10 +4,6 @@ What comes of a message depends only on the messages before it, and not on how t
 So replaying the journal after a crash gives what an unbroken run would have.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 
@@ -24,11 +20,11 @@ from streamguard.core.errors import DamagedStore, InputError, RowError
 from streamguard.core.limits import MAX_SOURCES
 from streamguard.core.times import UNITS, parse_time
 from streamguard.guard.admission import (
-    mark_future,
+    LIVE,
     refuse_behind,
     refuse_behind_folds,
-    starts_behind_folds,
 )
+from streamguard.guard.ingress import Ingress
 from streamguard.guard.senders import (
     MessageTicks,
     each_tick,
@@ -36,18 +32,14 @@ from streamguard.guard.senders import (
     note_senders,
     senders_of,
 )
-from streamguard.guard.sequence_numbers import sequence
 from streamguard.store import journal
-from streamguard.store.ledger import SourceLedger, SymbolLedger
+from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
 from streamguard.ticks import messages as wire
 from streamguard.ticks.batches import values
 from streamguard.ticks.column_names import is_stamped
 from streamguard.ticks.messages import Answer, Header, JsonTick, Message
 from streamguard.ticks.reader import TickReader
-
-if TYPE_CHECKING:
-    from streamguard.guard.guard import Guard
 
 _REMEMBERED_RUNS = 16
 _BEHIND_ADVICE = (
@@ -60,8 +52,8 @@ _FOLDS_ADVICE = (
 
 
 class Inbox:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, ingress: Ingress) -> None:
+        self._ingress = ingress
         self._reader = TickReader(time_unit="ns")
         # Parcels of one shape wait here, to be converted together.
         self._waiting: list[MessageTicks] = []
@@ -84,18 +76,17 @@ class Inbox:
         heartbeats, self._heartbeats = self._heartbeats, []
         for message, time, symbols in heartbeats:
             try:
-                self._guard.note_heartbeat(time, symbols)
+                self._ingress.heartbeat(time, symbols)
             except InputError as error:
                 self._set_aside(message, error)
-        self._guard.ledger.journal = group
-        self._guard.changed = True
+        self._ingress.ledger.inbox.journal = group
 
     def _take(self, message: Message) -> None:
         if message.state == wire.CONNECTION_LOST:
             self._convert_waiting()
-            sources = self._guard.ledger.sources.values()
+            sources = self._ingress.ledger.sources.values()
             exposed = {name for source in sources if source.unnumbered for name in source.symbols}
-            self._guard.report_gap(sorted(exposed))
+            self._ingress.report_gap(sorted(exposed))
             return
         decoded = wire.decode(message)
         if isinstance(decoded, list):
@@ -114,14 +105,14 @@ class Inbox:
         for beat in decoded:
             if beat.heartbeat is None:
                 continue
-            source = self._guard.ledger.sources.get(beat.source or message.topic, SourceLedger())
+            source = self._ingress.ledger.sources.get(beat.source or message.topic, SourceLedger())
             symbols = beat.symbols or ([beat.symbol] if beat.symbol else source.symbols)
             # A promise that all was sent says nothing while some of it has not come.
             if beat.source_seq is None or beat.source_seq <= (source.last_seq or 0):
                 self._beat(message, parse_time(beat.heartbeat), list(symbols))
 
     def _beat(self, message: Message, time: int, symbols: list[str]) -> None:
-        if time <= message.arrival_time + self._guard.spec.max_skew:
+        if time <= message.arrival_time + self._ingress.spec.max_skew:
             self._heartbeats.append((message, time, symbols))
 
     def _published(self, message: Message, ticks: pa.Table, header: Header) -> None:
@@ -148,7 +139,7 @@ class Inbox:
             lost = 0 if last is None else header.first - last - 1
             source.lost += lost
             self._convert_waiting()
-            self._guard.report_gap(sorted(source.symbols), lost)
+            self._ingress.report_gap(sorted(source.symbols), lost)
             last = header.first - 1
         last = last or 0
         repeated = min(max(last + 1 - header.first, 0), header.count)
@@ -156,7 +147,7 @@ class Inbox:
         if repeated < header.count:
             if header.gap:
                 self._convert_waiting()
-                self._guard.report_gap(header.gap)
+                self._ingress.report_gap(header.gap)
             if len(fresh):
                 self._queue(
                     MessageTicks(message, fresh, header, header.first + repeated), ticks.schema
@@ -176,7 +167,7 @@ class Inbox:
         """Answer those who asked for the commit that has just been made."""
         awaiting, self.awaiting_commit = self.awaiting_commit, {}
         for run, last in awaiting.items():
-            self._answer(run, Answer(last, committed_ticks=self._guard.ledger.ticks))
+            self._answer(run, Answer(last, committed_ticks=self._ingress.ledger.ticks))
 
     def _answer(self, run: str, answer: Answer) -> None:
         """The latest answer stands for those before it, but must not hide a refusal."""
@@ -188,21 +179,21 @@ class Inbox:
         run = header.run
         if self._only_run != run:  # A run is in time order, so its own ticks can be left waiting.
             self._convert_waiting()
-            self._guard.drain()
+            self._ingress.drain()
             self._only_run = run
         # With their starts, files are refused whole, and not when their turn comes.
         starts = [_first_ticks(header)] if header.starts else []
         try:
             for given in [*starts, self._reader.read(ticks)]:
-                refuse_behind(self._guard.ledger, given, _BEHIND_ADVICE)
-                refuse_behind_folds(self._guard.ledger, given, _FOLDS_ADVICE)
+                refuse_behind(self._ingress.ledger, given, _BEHIND_ADVICE)
+                refuse_behind_folds(self._ingress.ledger, given, _FOLDS_ADVICE)
         except InputError as error:
             problem = error.problem if isinstance(error, RowError) else str(error)
             self._answer(run, Answer(last, refusal=problem))
             raise InputError(problem) from None
 
     def _source(self, name: str) -> SourceLedger:
-        sources = self._guard.ledger.sources
+        sources = self._ingress.ledger.sources
         if name not in sources and len(sources) >= MAX_SOURCES:
             raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
         return sources.get(name) or sources.setdefault(name, SourceLedger())
@@ -235,17 +226,17 @@ class Inbox:
                 return
             self._set_aside(messages[0].message, error)
             if (header := messages[0].header) is not None:
-                self._guard.report_gap(
+                self._ingress.report_gap(
                     sorted(self._source(header.source).symbols), len(messages[0].ticks)
                 )
             return
-        if new := new_to_their_publisher(self._guard.ledger.sources, messages, ticks):
+        if new := new_to_their_publisher(self._ingress.ledger.sources, messages, ticks):
             if len(messages) > 1:
                 self._convert_halves(messages)
                 return
             # A collector may come back under another name, which is a restart all the same.
-            others = [s for s in self._guard.ledger.sources.values() if s.runs and not s.is_files]
-            self._guard.report_gap(sorted(n for n in new if any(n in s.symbols for s in others)))
+            others = [s for s in self._ingress.ledger.sources.values() if s.runs and not s.is_files]
+            self._ingress.report_gap(sorted(n for n in new if any(n in s.symbols for s in others)))
         self._admit(messages, ticks)
 
     def _convert_halves(self, messages: list[MessageTicks]) -> None:
@@ -267,21 +258,10 @@ class Inbox:
         except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"its columns cannot be read: {error}") from None
         _require_nanoseconds(values(ticks, "recv_time"), arrivals)
-        self._guard.require_room(ticks)
-        return mark_future(
-            with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)), self._guard.spec
-        )
-
-    def _note_missed_folds(self, ticks: pa.Table) -> None:
-        """A live feed cannot be refused without losing it, so `status` tells of this instead."""
-        ledger = self._guard.ledger
-        for symbol in starts_behind_folds(ledger, ticks):
-            own = ledger.symbols.setdefault(symbol, SymbolLedger())
-            if own.ticks == 0 and own.heartbeat is None:  # Else those folds name it as behind.
-                own.missed_folds = ledger.folds
+        self._ingress.check(ticks, LIVE)
+        return with_columns(ticks, arrival_time=to_arrow(arrivals, TIME))
 
     def _admit(self, messages: list[MessageTicks], ticks: pa.Table) -> None:
-        self._note_missed_folds(ticks)
         unstamped = values(ticks, "recv_time") == values(ticks, "arrival_time")
         if unstamped.any():
             delayed = each_tick(messages, [p.message.state == wire.DELAYED for p in messages])
@@ -293,9 +273,9 @@ class Inbox:
             starts = np.cumsum([0] + [len(given.ticks) for given in messages[:-1]])
             firsts = np.array([given.first for given in messages]) - starts
             numbers = np.arange(len(ticks)) + each_tick(messages, firsts)
-            note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, None)
+            note_senders(self._ingress.ledger.sources, ticks, owners, names, unstamped, None)
             ticks = with_columns(ticks, source=to_text(owners, names), source_seq=to_arrow(numbers))
-            self._guard.append(ticks)
+            self._ingress.admit(ticks, LIVE._replace(follows_numbers=False))  # `_published` has.
             return
         self._note_offsets(messages, ticks, unstamped)
         unnumbered = None if published else values(ticks, "source_seq", absent=-1) < 0
@@ -304,10 +284,8 @@ class Inbox:
             assert unnumbered is not None
             unnumbered |= own < 0
             owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
-        note_senders(self._guard.ledger.sources, ticks, owners, names, unstamped, unnumbered)
-        ticks = sequence(ticks, self._guard.ledger.sources, allow_swaps=False)
-        if len(ticks):
-            self._guard.append(ticks)
+        note_senders(self._ingress.ledger.sources, ticks, owners, names, unstamped, unnumbered)
+        self._ingress.admit(ticks, LIVE)
 
     def _note_offsets(
         self, messages: list[MessageTicks], ticks: pa.Table, unstamped: Array
@@ -316,13 +294,13 @@ class Inbox:
         message = messages[-1].message
         if messages[-1].header is None and message.state == wire.TIMELY and not unstamped[-1]:
             named = ticks["source"][-1].as_py() if "source" in ticks.column_names else None
-            if (name := named or message.topic) in self._guard.ledger.sources:
+            if (name := named or message.topic) in self._ingress.ledger.sources:
                 self.clock_offsets[name] = (
                     int(values(ticks, "recv_time")[-1]) - message.arrival_time
                 )
 
     def _set_aside(self, message: Message, error: InputError) -> None:
-        self._guard.ledger.rejected += 1
+        self._ingress.ledger.inbox.rejected += 1
         self.last_rejection = str(error)[:1000].encode(errors="replace").decode()
         row = {
             "arrival_time": pa.array([message.arrival_time], TIME),
@@ -330,7 +308,7 @@ class Inbox:
             "reason": [self.last_rejection],
             "payload": [message.payload[: wire.KEPT_BYTES]],
         }
-        self._guard.writer.stage("rejected", pa.table(row))
+        self._ingress.writer.stage("rejected", pa.table(row))
 
 
 def _first_ticks(header: Header) -> pa.Table:
@@ -349,17 +327,21 @@ def _require_nanoseconds(times: Array, arrivals: Array) -> None:
                 )
 
 
-def recover(guard: Guard) -> None:
-    """Commit the messages that were acknowledged and not committed before the last stop."""
-    inbox = Inbox(guard)
+def go_on_after(ingress: Ingress, group: int) -> None:
+    """For a store that takes over another's journal: all its groups up to this are committed."""
+    ingress.ledger.inbox.journal = group
+
+
+def recover(ingress: Ingress) -> None:
+    """Take the messages that were acknowledged and not committed before the last stop."""
+    inbox = Inbox(ingress)
     waiting: list[Message] = []
-    last = guard.ledger.journal
-    for number, messages in journal.read(guard.writer.root):
+    last = ingress.ledger.inbox.journal
+    for number, messages in journal.read(ingress.writer.root):
         if number > last + 1:
-            raise DamagedStore(f"{guard.writer.root / journal.FOLDER} has lost group {last + 1}")
+            raise DamagedStore(f"{ingress.writer.root / journal.FOLDER} has lost group {last + 1}")
         if number > last:
             waiting += messages
             last = number
     if waiting:
         inbox.accept(last, waiting)
-        guard.commit()

@@ -1,5 +1,10 @@
 """Admitted ticks go through the engine; they, and what it makes of them, go to the store."""
 
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -8,7 +13,6 @@ from streamguard.core.arrow import (
     Array,
     concat,
     from_text,
-    present,
     to_arrow,
     to_mask,
     to_numpy,
@@ -16,15 +20,25 @@ from streamguard.core.arrow import (
 )
 from streamguard.core.times import Duration
 from streamguard.engine.book_builder import DEPTH_COLUMNS, BookBuilder
-from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import Span, by_symbol
-from streamguard.engine.layout import NEVER, Feed
-from streamguard.guard import external_values, watermark
+from streamguard.engine.layout import NEVER, Feed, Memory
+from streamguard.guard import external_values
+from streamguard.guard.folds import count_rows
 from streamguard.guard.serving import FeatureServer
 from streamguard.guard.waiting_samples import WaitingSamples
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
-from streamguard.store.ledger import SUGGESTED_GAPS, Ledger, SymbolLedger
+from streamguard.store.head import Segment
+from streamguard.store.ledger import (
+    SUGGESTED_GAPS,
+    FoldLedger,
+    Ledger,
+    Schedule,
+    SymbolLedger,
+    WaitingLedger,
+)
+from streamguard.store.segments import read_segment
 from streamguard.store.staging import Stager
 from streamguard.ticks import codes
 from streamguard.ticks.batches import losses
@@ -32,13 +46,72 @@ from streamguard.ticks.batches import losses
 _SUGGESTED_GAP_LENGTHS = np.array([Duration(text) for text in SUGGESTED_GAPS])
 
 
+@dataclass
+class Shard:
+    """Some symbols' state, on its way to a worker and back."""
+
+    ledger: Ledger
+    memories: dict[str, Memory]
+    book_builder: BookBuilder
+    segments: list[Segment] = field(default_factory=list)
+
+
 class Recorder:
     def __init__(self, stager: Stager, spec: Spec, calendar: Calendar, ledger: Ledger) -> None:
         self._stager, self._spec, self._calendar, self.ledger = stager, spec, calendar, ledger
         self.engine = Engine(spec, self.take_samples, self._record_gaps, calendar)
         self.book_builder = BookBuilder(spec)
-        self.server: FeatureServer | None = None
+        self._server: FeatureServer | None = None
         self.waiting: WaitingSamples | None = None
+
+    @classmethod
+    def of_shard(cls, stager: Stager, spec: Spec, calendar: Calendar, shard: Shard) -> "Recorder":
+        recorder = cls(stager, spec, calendar, shard.ledger)
+        recorder.engine.memories, recorder.book_builder = shard.memories, shard.book_builder
+        if spec.features.keys() - spec.kernel_features.keys():
+            # These features may read any symbol, so `merge` adds them once all shards are in.
+            recorder.engine.on_samples = partial(stager.stage, "waiting")
+        return recorder
+
+    def restore_books(self, saved: Iterable[pa.Table]) -> None:
+        self.book_builder = BookBuilder(self._spec)
+        for rows in saved:
+            self.book_builder.restore(rows.drop_columns("snapshot"))
+
+    def split_off(self, owns: Callable[[str], bool]) -> Shard:
+        ledger = self.ledger
+        own = {name: symbol for name, symbol in ledger.symbols.items() if owns(name)}
+        return Shard(
+            Ledger(
+                own,
+                folds=FoldLedger(Schedule(ledger.folds.schedule.next_cutoff)),
+                waiting=WaitingLedger(values_closed=ledger.waiting.values_closed),
+            ),
+            {name: memory for name, memory in self.engine.memories.items() if name in own},
+            self.book_builder.split_off(own),
+        )
+
+    def merge(self, shards: Iterable[Shard]) -> None:
+        """Take in what workers have recorded, and add the features that they could not."""
+        unfinished: list[Segment] = []
+        for shard in shards:
+            self.ledger.symbols |= shard.ledger.symbols
+            ours, theirs = self.ledger.folds.schedule, shard.ledger.folds.schedule
+            ours.entering = dict(Counter(ours.entering) + Counter(theirs.entering))
+            ours.leaving = dict(Counter(ours.leaving) + Counter(theirs.leaving))
+            self.engine.memories |= shard.memories
+            self.book_builder.merge(shard.book_builder)
+            unfinished += [each for each in shard.segments if each.table == "waiting"]
+            self._stager.adopt([each for each in shard.segments if each.table != "waiting"])
+        if self.waiting is not None:
+            self.waiting.note_store()
+        for segment in unfinished:
+            self.take_samples(read_segment(self._stager.root, segment).drop_columns("snapshot"))
+            self.complete()
+            (self._stager.root / segment.path).unlink()
+
+    def start_serving(self) -> None:
+        self._server = FeatureServer(self.engine)
 
     def replaced_tables(self) -> dict[str, list[pa.Table]]:
         """What each commit saves afresh."""
@@ -51,17 +124,15 @@ class Recorder:
     def complete(self) -> None:
         """Store the samples that were waiting for inputs which have now come."""
         if (waiting := self.waiting) is not None:
-            for samples in waiting.complete(waiting.matured):
+            for samples in waiting.take_matured():
                 self._store_samples(samples)
-            self.ledger.waiting = sum(map(len, waiting.matured.tables))
-            self.ledger.waiting_from = waiting.first_known_time()
 
     def served(self) -> pa.Table | None:
         """The samples that the live model has not had, once they have all their features."""
-        fresh = self.server.collect(self.ledger) if self.server else None
+        fresh = self._server.collect(self.ledger.clocks()) if self._server else None
         if (waiting := self.waiting) is None:
             return fresh
-        if fresh is not None and self.ledger.failure is None:
+        if fresh is not None and self.ledger.waiting.failure is None:
             waiting.served.add(fresh)
         done = waiting.complete(waiting.served)
         return concat(done).select(["symbol", "t0", *self._spec.features]) if done else None
@@ -71,14 +142,14 @@ class Recorder:
         ticks, spans = self.book_builder.assemble(ticks, spans)
         if len(ticks) == 0:
             return
-        if DEPTH_COLUMNS[0] in ticks.column_names:
-            self.ledger.has_depth |= ticks[DEPTH_COLUMNS[0]].null_count < len(ticks)
         feed = self.engine.feed(ticks)
         ledgers = [self.ledger.symbols.setdefault(span[0], SymbolLedger()) for span in spans]
         self.engine.run(feed, spans)
         seq = np.arange(len(ticks))
         for ledger, (_, start, stop) in zip(ledgers, spans, strict=True):
             seq[start:stop] += ledger.ticks + 1 - start
+            if DEPTH_COLUMNS[0] in ticks.column_names and not ledger.has_depth:
+                ledger.has_depth = ticks[DEPTH_COLUMNS[0]][start:stop].null_count < stop - start
         received = to_numpy(ticks["recv_time"])
         feed = feed._replace(time=self.engine.wall_times(feed, received))
         if feed.kind.any():
@@ -130,8 +201,8 @@ class Recorder:
                         _add(ledger.ignored, reason, int(count))
 
     def take_samples(self, samples: pa.Table) -> None:
-        if self.server is not None:
-            self.server.note_matured(samples)
+        if self._server is not None:
+            self._server.note_matured(samples)
         if self.waiting is not None:
             self.waiting.matured.add(samples)
         else:
@@ -157,15 +228,8 @@ class Recorder:
             ledger.samples += count
             ledger.censored += int(censored)
             ledger.uniqueness += uniqueness
-        self.schedule(samples)
+        count_rows(self._spec, self._calendar, self.ledger.folds.schedule, samples)
         self._stager.stage("samples", samples)
-
-    def schedule(self, samples: pa.Table) -> None:
-        """Count the uncensored samples into the folds to come."""
-        if "t1" in samples.column_names:
-            usable = present(samples["t1"])
-            t0, known_time = (to_numpy(samples[name])[usable] for name in ("t0", "known_time"))
-            watermark.count_rows(self._spec, self._calendar, self.ledger.schedule, t0, known_time)
 
     def _record_gaps(self, gaps: pa.Table) -> None:
         lengths = to_numpy(gaps["end_time"]) - to_numpy(gaps["start_time"])
@@ -174,7 +238,7 @@ class Recorder:
         for symbol, cause, position in zip(*columns, strict=True):
             _add(self.ledger.symbols[symbol].gaps, cause, 1)
             if cause == "silence":
-                _add(self.ledger.silences, SUGGESTED_GAPS[position], 1)
+                _add(self.ledger.symbols[symbol].silences, SUGGESTED_GAPS[position], 1)
         self._stager.stage("gaps", gaps)
 
 
@@ -185,4 +249,5 @@ def _add(counts: dict[str, int], key: str, count: int) -> None:
 def load_kernels() -> None:
     """Compile or load them now, so that the first tick need not wait for that."""
     ticks, spans = by_symbol(losses(["a", "b"], 0))
-    Engine(Spec()).run(make_feed(ticks), spans)
+    engine = Engine(Spec())
+    engine.run(engine.feed(ticks), spans)

@@ -27,8 +27,7 @@ def resume(writer: Writer) -> tuple[Recorder, int]:
         silent.run(silent.feed(ticks), spans)
     recorder = Recorder(writer, spec, writer.calendar, head.ledger())
     recorder.engine.memories = silent.memories
-    for rows in read_table(root, head, "books"):
-        recorder.book_builder.restore(rows.drop_columns("snapshot"))
+    recorder.restore_books(read_table(root, head, "books"))
     if spec.features.keys() - spec.kernel_features.keys():
         windows = TickWindows(root, spec, lambda: writer.head.segments + writer.written())
         recorder.waiting = WaitingSamples(spec, writer.calendar, recorder.ledger, windows)

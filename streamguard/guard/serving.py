@@ -18,7 +18,6 @@ from streamguard.core.arrow import (
 )
 from streamguard.engine.driver import Engine
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.store.ledger import Ledger
 
 
 class FeatureServer:
@@ -39,10 +38,10 @@ class FeatureServer:
             columns = ["symbol", "t0", *self._engine.spec.kernel_features]
             self._matured.append(samples.select(columns).filter(to_arrow(fresh)))
 
-    def collect(self, ledger: Ledger) -> pa.Table | None:
+    def collect(self, clocks: dict[str, int]) -> pa.Table | None:
         """The samples passed since the last call, in order of t0."""
         found: dict[str, tuple[Array, Array]] = {}
-        for symbol, reached in ledger.clocks().items():
+        for symbol, reached in clocks.items():
             served = self._served.get(symbol, NEVER)
             if reached > served and symbol in self._engine.memories:
                 self._served[symbol] = reached

@@ -84,6 +84,11 @@ class WaitingSamples:
             if latest is not None:
                 self._windows.forget(symbol, int(self._calendar.earlier(latest, kept)))
 
+    def take_matured(self) -> list[pa.Table]:
+        done = self.complete(self.matured)
+        self._count_matured()
+        return done
+
     def complete(self, queue: Queue) -> list[pa.Table]:
         """Take out the samples whose inputs have all passed their t0. A failure leaves them in."""
         until = self._inputs_reach(heartbeats=queue is self.served)
@@ -99,9 +104,12 @@ class WaitingSamples:
                     chosen = samples if ready.all() else samples.filter(to_arrow(ready))
                     done.append(with_window_features(chosen, self._features, self._windows.read))
                     self._close_series(int(to_numpy(chosen["t0"]).max()))
-                    self._ledger.failure = None
+                    self._ledger.waiting.failure = None
             except FeatureError as error:
-                self._ledger.failure, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
+                self._ledger.waiting.failure, self._retry_at = (
+                    str(error),
+                    time.monotonic() + _RETRY_SECONDS,
+                )
                 # Serving is of no use once it is late.
                 for untouched in tables[position:] if queue is self.matured else []:
                     rest.add(untouched)
@@ -129,9 +137,10 @@ class WaitingSamples:
 
     def _close_series(self, t0: int) -> None:
         if self._spec.series:
-            self._ledger.values_closed = max(t0, self._ledger.values_closed or t0)
+            self._ledger.waiting.values_closed = max(t0, self._ledger.waiting.values_closed or t0)
 
-    def first_known_time(self) -> int | None:
-        """The watermark must stay before this, or a training set would lack a row."""
-        times = [int(to_numpy(samples["known_time"]).min()) for samples in self.matured.tables]
-        return min(times, default=None)
+    def _count_matured(self) -> None:
+        """The watermark must stay before the first of them, or a training set would lack a row."""
+        tables, own = self.matured.tables, self._ledger.waiting
+        own.count = sum(map(len, tables))
+        own.known_from = min((int(to_numpy(t["known_time"]).min()) for t in tables), default=None)

@@ -8,19 +8,16 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from streamguard.core import limits
 from streamguard.core.arrow import concat
 from streamguard.core.errors import InputError
 from streamguard.core.workers import Workers, workers
-from streamguard.engine.grouping import by_symbol
+from streamguard.engine.grouping import time_ranges
 from streamguard.engine.layout import NEVER
-from streamguard.guard.admission import check_file_ticks, mark_future
-from streamguard.guard.guard import Guard
+from streamguard.guard.admission import Way, refuse_behind
+from streamguard.guard.guard import open_ingress
+from streamguard.guard.ingress import Ingress
 from streamguard.guard.recorder import load_kernels
-from streamguard.guard.sequence_numbers import sequence
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
 from streamguard.sources.fingerprint import hashing_meanwhile
 from streamguard.sources.merge import (
@@ -36,9 +33,8 @@ from streamguard.sources.tick_file import TickFile, find_files, unseen
 from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
 from streamguard.store.head import Head
-from streamguard.store.ledger import Ledger
+from streamguard.store.ledger import Ledger, SymbolLedger
 from streamguard.store.segments import read_table
-from streamguard.ticks.batches import in_time_order, values
 from streamguard.ticks.reader import TickReader
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -80,14 +76,14 @@ def ingest(
     found, arguments = find_files(names, reader), [*map(str, names), *_as_options(reader)]
     with hashing_meanwhile(file.fingerprint for file in found):
         load_kernels()
-        guard = Guard(store, spec, _loading=True)
+        ingress = open_ingress(store, spec, loading=True)
         try:
             with workers(scheduler) as pool:
-                result = _Ingest(guard, refold, progress, arguments).run(found, pool)
+                result = _Ingest(ingress, refold, progress, arguments).run(found, pool)
         except BaseException:
-            guard.close(keep_empty=False)
+            ingress.close(keep_empty=False)
             raise
-    guard.close()
+    ingress.close()
     return result
 
 
@@ -113,18 +109,24 @@ def _as_options(reader: TickReader) -> list[str]:
 
 class _Ingest:
     def __init__(
-        self, guard: Guard, refold: bool, progress: Callable[[float], None], arguments: list[str]
+        self,
+        ingress: Ingress,
+        refold: bool,
+        progress: Callable[[float], None],
+        arguments: list[str],
     ) -> None:
         self._arguments = arguments
-        self._guard, self._refold, self._progress = guard, refold, progress
-        self._before = guard.writer.head.ledger()
+        self._ingress, self._progress = ingress, progress
+        self._way = Way("refold" if refold else "refuse")
+        self._before = ingress.writer.head.ledger()
 
     def run(self, found: list[TickFile], pool: Workers) -> Ingested:
-        writer = self._guard.writer
+        writer = self._ingress.writer
         before = writer.head.commit
         fresh, skipped = unseen_files(writer.root, writer.head, found)
         command = shlex.join([str(writer.root), "NEW_STORE", *self._arguments])
-        check = partial(check_file_ticks, self._before, command)
+        advice = f"To take it in, run: streamguard rebuild {command}"
+        check = partial(refuse_behind, self._before, advice=advice)
         self._files = [replace(file, check=check) for file in fresh]
         result = Ingested(
             files=[str(f.path) for f in fresh], skipped=[str(f.path) for f in skipped]
@@ -140,97 +142,76 @@ class _Ingest:
         result.snapshot = after.snapshot
         result.ticks, result.samples = after.ticks - before.ticks, after.samples - before.samples
         result.folds = after.folds - before.folds
-        result.ignored = dict(self._guard.ledger.ignored - self._before.ignored)
-        result.behind_folds = [] if self._refold else self._behind_folds()
+        result.ignored = dict(self._ingress.ledger.ignored - self._before.ignored)
+        result.behind_folds = [] if self._way.history == "refold" else self._behind_folds()
         result.found = combined(file.survey for file in self._files)
-        added = _trades(self._guard.ledger) - _trades(self._before)
+        added = _trades(self._ingress.ledger) - _trades(self._before)
         result.repeats = sum(survey.trades for survey in result.found) - added
         return result
 
     def _load(self, batches: Batches) -> None:
-        guard = self._guard
+        ingress = self._ingress
         reached: dict[str | None, int] = {}
         total_bytes = sum(file.size for file in self._files)
-        with guard.transaction(), closing(batches):
+        with ingress.transaction(), closing(batches):
             for batch in batches:
-                self._take(mark_future(batch, guard.spec), reached)
+                ranges = time_ranges(batch)
+                _require_order(reached, ranges, is_numbered="source_seq" in batch.column_names)
+                ingress.admit(batch, self._way)
+                ingress.drain()
+                self._refuse_past_limits(ranges)
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
             self._finish()
 
     def _load_on(self, pool: Workers) -> None:
-        guard = self._guard
-        with guard.transaction(), scattering(guard, pool, by_time=True) as scatter:
-            tasks = [
-                partial(_scatter_files, scatter, files, guard.spec)
-                for files in pool.share(self._files, 4)
-            ]
+        ingress = self._ingress
+        with ingress.transaction(), scattering(ingress, pool, self._way) as scatter:
+            tasks = [partial(_scatter_files, scatter, part) for part in pool.share(self._files, 4)]
             inputs, read = zip(*pool.run(tasks), strict=True)
             self._files = [file for files in read for file in files]
             for files in read[1:]:
                 read[0][0].naming.merge(files[0].naming)
             earliest = concat([ticks for scattered in inputs for ticks in scattered.earliest])
-            guard.require_room(earliest)
-            guard.check_folds(earliest, self._refold)
+            ingress.check(earliest, self._way)
             if "source_seq" in earliest.column_names:
                 # A source numbers its ticks across symbols, so one process must follow them.
                 batches = sorted_on_disk(end_to_end(self._files), scatter.folder)
-                inputs = (
-                    scatter(
-                        sequence(mark_future(b, guard.spec), guard.ledger.sources) for b in batches
-                    ),
-                )
+                inputs = (scatter(batches, ingress.ledger.sources),)
             self._progress(0.5)
-            record_scattered(guard, pool, scatter, inputs)
-            for symbol in guard.ledger.symbols:
-                self._refuse_past_limits(symbol)
+            record_scattered(ingress, pool, scatter, inputs)
+            self._refuse_past_limits(ingress.ledger.symbols)
             self._finish()
 
     def _finish(self) -> None:
         if not any(file.survey.ticks for file in self._files):
             raise InputError(f"{self._files[0].path}: the files have no ticks")
-        self._guard.writer.stage_records("files", [file.record() for file in self._files])
-        self._guard.changed = True
+        self._ingress.writer.stage_records("files", [file.record() for file in self._files])
 
-    def _take(self, ticks: pa.Table, reached: dict[str | None, int]) -> None:
-        guard = self._guard
-        guard.require_room(ticks)
-        guard.check_folds(ticks, self._refold)
-        ticks = in_time_order(ticks)
-        if "source_seq" in ticks.column_names:
-            # A source numbers its ticks across symbols, so these must be in order as a whole.
-            _require_order(reached, None, values(ticks, "recv_time"))
-            ticks = sequence(ticks, guard.ledger.sources)
-        if len(ticks) == 0:
-            return
-        ticks, spans = by_symbol(ticks)
-        times = values(ticks, "recv_time")
-        for symbol, start, stop in spans:
-            _require_order(reached, symbol, times[start:stop])
-        guard.record(ticks, spans)
-        for symbol, _, _ in spans:
-            self._refuse_past_limits(symbol)
-
-    def _refuse_past_limits(self, symbol: str) -> None:
-        now, before = self._guard.ledger.symbols[symbol], self._before.symbols.get(symbol)
-        if now.skipped_samples > (before.skipped_samples if before else 0):
-            raise InputError(
-                f"{symbol!r} would have more than {limits.MAX_OPEN_LABELS:,} labels open at once, "
-                "which is the limit. Sample less often, or shorten label.horizon"
+    def _refuse_past_limits(self, symbols: Iterable[str]) -> None:
+        for symbol in symbols:
+            now, before = (
+                ledger.symbols.get(symbol, SymbolLedger())
+                for ledger in (self._ingress.ledger, self._before)
             )
-        if now.ignored.get("no_quotes", 0) > (before.ignored.get("no_quotes", 0) if before else 0):
-            raise InputError(
-                f"{symbol!r} has more than {limits.MAX_WAITING_TRADES:,} trades ahead of its "
-                "latest quote, which is the limit. Ingest its quotes and trades in one command"
-            )
+            if now.skipped_samples > before.skipped_samples:
+                raise InputError(
+                    f"{symbol!r} would have more than {limits.MAX_OPEN_LABELS:,} labels open at "
+                    "once, which is the limit. Sample less often, or shorten label.horizon"
+                )
+            if now.ignored.get("no_quotes", 0) > before.ignored.get("no_quotes", 0):
+                raise InputError(
+                    f"{symbol!r} has more than {limits.MAX_WAITING_TRADES:,} trades ahead of its "
+                    "latest quote, which is the limit. Ingest its quotes and trades in one command"
+                )
 
     def _behind_folds(self) -> list[str]:
-        last_cutoff, now = self._before.last_cutoff, self._guard.ledger.symbols
+        last_cutoff, now = self._before.folds.last_cutoff, self._ingress.ledger.symbols
         return [
             symbol
             for symbol, was in self._before.symbols.items()
             if was.clock is not None
             and last_cutoff is not None
-            and was.clock + self._guard.spec.label.max_gap < last_cutoff
+            and was.clock + self._ingress.spec.label.max_gap < last_cutoff
             and now[symbol].samples - now[symbol].censored > was.samples - was.censored
         ]
 
@@ -239,13 +220,17 @@ def _trades(ledger: Ledger) -> int:
     return sum(symbol.trades for symbol in ledger.symbols.values())
 
 
-def _require_order(reached: dict[str | None, int], key: str | None, times: np.ndarray) -> None:
-    if times[0] < reached.get(key, NEVER):
-        raise OutOfOrder
-    reached[key] = int(times[-1])
+def _require_order(
+    reached: dict[str | None, int], ranges: dict[str, tuple[int, int]], is_numbered: bool
+) -> None:
+    """A source numbers its ticks across symbols, so those must also be in order as a whole."""
+    firsts, lasts = zip(*ranges.values(), strict=True)
+    whole = [(None, (min(firsts), max(lasts)))] * is_numbered
+    for key, (first, last) in [*ranges.items(), *whole]:
+        if first < reached.get(key, NEVER):
+            raise OutOfOrder
+        reached[key] = last
 
 
-def _scatter_files(
-    scatter: Scatter, files: list[TickFile], spec: Spec
-) -> tuple[Scattered, list[TickFile]]:
-    return scatter(mark_future(batch, spec) for batch in gathered(end_to_end(files))), files
+def _scatter_files(scatter: Scatter, files: list[TickFile]) -> tuple[Scattered, list[TickFile]]:
+    return scatter(gathered(end_to_end(files))), files

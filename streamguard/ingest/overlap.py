@@ -13,7 +13,8 @@ from streamguard.sources.overlap import FileTag, row_hashes, tagged
 from streamguard.spec.spec import Spec
 from streamguard.store.stored_ticks import as_received, release_times
 from streamguard.ticks import codes
-from streamguard.ticks.batches import NUMBERS, values
+from streamguard.ticks.batches import values
+from streamguard.ticks.schema import NUMBERS
 
 
 class History:

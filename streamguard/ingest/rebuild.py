@@ -15,11 +15,10 @@ from streamguard.core.errors import InputError
 from streamguard.core.files import HEAD
 from streamguard.core.times import parse_time
 from streamguard.core.workers import Workers, workers
-from streamguard.engine.book_builder import BookBuilder
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.guard.admission import mark_future
-from streamguard.guard.guard import Guard
-from streamguard.guard.sequence_numbers import sequence
+from streamguard.guard.admission import STORED, Way, prepared
+from streamguard.guard.guard import open_ingress
+from streamguard.guard.ingress import Ingress
 from streamguard.ingest.files import Ingested, Paths, unseen_files
 from streamguard.ingest.overlap import History
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
@@ -29,8 +28,7 @@ from streamguard.sources.tick_file import TickFile, find_files
 from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
 from streamguard.store.head import Segment, read_head
-from streamguard.store.ledger import Origin, SourceLedger, SymbolLedger
-from streamguard.store.reader import Store
+from streamguard.store.ledger import Origin, SourceLedger
 from streamguard.store.retrains import carry_over
 from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
@@ -77,53 +75,53 @@ def rebuild(
             raise InputError(
                 f"{new_root} is already rebuilt. To take in more files, name a new folder"
             )
-    guard = Guard(new_root, spec or (None if exists else old_head.spec), _loading=True)
+    ingress = open_ingress(new_root, spec or (None if exists else old_head.spec), loading=True)
     result = Ingested()
     try:
         if not exists:
             with workers(scheduler) as pool:
-                _first_copy(guard, pool, old_root, found, span, result, progress)
+                _first_copy(ingress, pool, old_root, found, span, result, progress)
         for _ in range(_CATCH_UP_ROUNDS):
-            catch_up(guard, old_root)
+            catch_up(ingress, old_root)
     except BaseException:
-        guard.close(keep_empty=False)
+        ingress.close(keep_empty=False)
         raise
-    guard.close()
+    ingress.close()
     inherit(old_root, new_root)
-    commit = guard.writer.head.commit
+    commit = ingress.writer.head.commit
     result.snapshot, result.ticks = commit.snapshot, commit.ticks
     result.samples, result.folds = commit.samples, commit.folds
-    result.ignored = dict(guard.ledger.ignored)
+    result.ignored = dict(ingress.ledger.ignored)
     return result
 
 
 def inherit(old_root: Path, new_root: Path) -> None:
     """Pass on what lives beside the commits: consumers' progress, and the log of trials."""
-    carry_over(Store(old_root), Store(new_root))
+    carry_over(old_root, new_root)
     inherit_trials(old_root, new_root)
 
 
 def followed_origin(root: Path) -> Origin | None:
     """The store that this one is a rebuild of, unless it has since been given ticks of its own."""
     head = read_head(root)
-    origin = head.ledger().origin
+    origin = head.ledger().handover.origin
     return origin if origin is not None and origin.own_ticks == head.commit.ticks else None
 
 
-def catch_up(guard: Guard, old_root: Path) -> None:
+def catch_up(ingress: Ingress, old_root: Path) -> None:
     """Copy what the old store has committed since the last copy."""
-    origin = guard.ledger.origin
+    origin = ingress.ledger.handover.origin
     assert origin is not None
     with reading(old_root) as old:
         if old.commit.snapshot > origin.snapshot:
-            with guard.transaction():
+            with ingress.transaction():
                 for stored in read_table(old_root, old.head, "ticks", origin.snapshot):
-                    guard.append(as_received(stored))
-                _copy_records(guard, old, origin.snapshot)
+                    ingress.admit(as_received(stored), STORED)
+                _copy_records(ingress, old, origin.snapshot)
 
 
 def _first_copy(
-    guard: Guard,
+    ingress: Ingress,
     pool: Workers,
     old_root: Path,
     found: list[TickFile],
@@ -131,7 +129,7 @@ def _first_copy(
     result: Ingested,
     progress: Callable[[float], None],
 ) -> None:
-    with reading(old_root) as old, guard.transaction():
+    with reading(old_root) as old, ingress.transaction():
         files, skipped = unseen_files(old_root, old.head, found)
         result.files, result.skipped = ([str(f.path) for f in part] for part in (files, skipped))
         stored = read_table(old_root, old.head, "ticks")
@@ -141,31 +139,28 @@ def _first_copy(
         batches: Iterator[pa.Table] = map(as_received, stored)
         if files:
             together = chain(
-                map(history.note, stored), map(history.note_file, _file_ticks(guard, files))
+                map(history.note, stored), map(history.note_file, _file_ticks(ingress, files))
             )
-            merged = sorted_on_disk(together, guard.writer.root / SCRATCH)
+            merged = sorted_on_disk(together, ingress.writer.root / SCRATCH)
             batches = history.without_overlap(merged)
         if pool.client is not None:
-            with scattering(guard, pool, by_time=False) as scatter:
+            with scattering(ingress, pool, STORED) as scatter:
                 parts = [] if files else pool.share(old.head.segments_of("ticks"), 4)
                 inputs = pool.run(
                     [partial(_scatter_stored, scatter, old_root, part, span) for part in parts]
                 )
                 inputs += [scatter(_within(span, ticks) for ticks in batches)] if files else []
-                record_scattered(guard, pool, scatter, inputs)
+                record_scattered(ingress, pool, scatter, inputs)
         else:
             for ticks in read_ahead(_within(span, ticks) for ticks in batches):
-                if len(ticks):
-                    guard.require_room(ticks)
-                    guard.append(ticks)
-                progress(min(guard.ledger.ticks / max(old.commit.ticks + history.from_files, 1), 1))
+                ingress.admit(ticks, STORED)
+                progress(
+                    min(ingress.ledger.ticks / max(old.commit.ticks + history.from_files, 1), 1)
+                )
         result.found = combined(file.survey for file in files)
         result.overlapped = history.dropped
-        guard.writer.stage_records("files", [file.record() for file in files])
-        _copy_records(guard, old, 0)
-        for symbol in guard.ledger.symbols.values():
-            if (symbol.heartbeat or NEVER) > span[1]:
-                symbol.heartbeat = None
+        ingress.writer.stage_records("files", [file.record() for file in files])
+        _copy_records(ingress, old, 0, span[1])
 
 
 def _within(span: tuple[int, int], ticks: pa.Table) -> pa.Table:
@@ -181,12 +176,12 @@ def _scatter_stored(
     return scatter(_within(span, as_received(read_segment(root, segment))) for segment in segments)
 
 
-def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:
+def _file_ticks(ingress: Ingress, files: list[TickFile]) -> Iterator[pa.Table]:
     sources: dict[str, SourceLedger] = {}
     for number, file in enumerate(files, 1):
         file.number = number  # Even a lone file has the store to be compared with.
-    for batch in sorted_on_disk(end_to_end(files), guard.writer.root / SCRATCH, keep_tags=True):
-        ticks = sequence(mark_future(batch, guard.spec), sources)
+    for batch in sorted_on_disk(end_to_end(files), ingress.writer.root / SCRATCH, keep_tags=True):
+        ticks = prepared(batch, Way(), ingress.spec, sources)
         if len(ticks):
             yield with_columns(
                 ticks,
@@ -195,18 +190,17 @@ def _file_ticks(guard: Guard, files: list[TickFile]) -> Iterator[pa.Table]:
             )
 
 
-def _copy_records(guard: Guard, old: Snapshot, after: int) -> None:
+def _copy_records(ingress: Ingress, old: Snapshot, after: int, end: int = FOREVER) -> None:
     """Carry over what the old store knows that its ticks do not show."""
     for table in ("files", "rejected"):
         for rows in read_table(old.root, old.head, table, after):
-            guard.writer.stage(table, rows.drop_columns("snapshot"))
-    guard.drain()
-    guard.recorder.book_builder = BookBuilder(guard.spec)
-    for saved in read_table(old.root, old.head, "books"):
-        guard.recorder.book_builder.restore(saved.drop_columns("snapshot"))
-    ledger, old_ledger = guard.ledger, old.head.ledger()
-    ledger.sources, ledger.rejected = old_ledger.sources, old_ledger.rejected
+            ingress.writer.stage(table, rows.drop_columns("snapshot"))
+    ingress.restore_books(read_table(old.root, old.head, "books"))
+    ledger, old_ledger = ingress.ledger, old.head.ledger()
+    ledger.sources, ledger.inbox.rejected = old_ledger.sources, old_ledger.inbox.rejected
     for name, symbol in old_ledger.symbols.items():
-        ledger.symbols.setdefault(name, SymbolLedger()).heartbeat = symbol.heartbeat
-    ledger.origin = Origin(str(old.root), old.commit.store_id, old.commit.snapshot, ledger.ticks)
-    guard.changed = True
+        if symbol.heartbeat is not None and symbol.heartbeat <= end:
+            ingress.heartbeat(symbol.heartbeat, name)
+    ledger.handover.origin = Origin(
+        str(old.root), old.commit.store_id, old.commit.snapshot, ledger.ticks
+    )

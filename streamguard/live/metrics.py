@@ -33,7 +33,7 @@ def problems(service: Service) -> list[str]:
     found = [] if service.ready.is_set() else [f"not connected to {service.settings.broker}"]
     if lag_seconds(service) > _STALLED_SECONDS + 5 * service.settings.commit_seconds:
         found.append(f"nothing has been committed for {lag_seconds(service):.0f} s")
-    if service.pipeline is not None and (failure := service.guard.ledger.failure):
+    if service.pipeline is not None and (failure := service.ingress.ledger.waiting.failure):
         found.append(failure)
     return found + [
         f"{t.name} is failing (attempts: {t.failures})" for t in service.triggers if t.failures
@@ -62,13 +62,15 @@ class _Collector:
             )
         if service.pipeline is None:
             return
-        head = service.guard.writer.head
+        head = service.ingress.writer.head
         ledger = head.ledger()
-        if ledger.watermark is not None:
-            yield _family("watermark_seconds", "Since the epoch", {(): ledger.watermark / SECOND})
+        if ledger.folds.watermark is not None:
+            yield _family(
+                "watermark_seconds", "Since the epoch", {(): ledger.folds.watermark / SECOND}
+            )
         yield _family("snapshot", "The latest commit", {(): head.commit.snapshot})
-        yield _family("folds_total", "Folds cleared", {(): ledger.folds})
-        yield _family("rejected_messages_total", "Messages set aside", {(): ledger.rejected})
+        yield _family("folds_total", "Folds cleared", {(): ledger.folds.count})
+        yield _family("rejected_messages_total", "Messages set aside", {(): ledger.inbox.rejected})
         symbols = ledger.symbols.items()
         clocks = {(name,): s.clock / SECOND for name, s in symbols if s.clock is not None}
         yield _family("clock_seconds", "Time of the latest valid quote", clocks, "symbol")

@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from streamguard.guard.guard import Guard
 from streamguard.guard.inbox import Inbox
-from streamguard.guard.watermark import watermark as next_watermark
+from streamguard.guard.ingress import Ingress
 from streamguard.store import journal
 from streamguard.ticks.messages import DELAYED, Message
 
@@ -24,31 +23,31 @@ _IDLE_COMMITS = 5  # With only heartbeats to save, commit this many times less o
 class Pipeline:
     def __init__(
         self,
-        guard: Guard,
+        ingress: Ingress,
         commit_seconds: float,
         acknowledge: Callable[[Any, list[int]], None],
         after_round: Callable[[Inbox], None],
         on_failure: Callable[[BaseException], None],
     ) -> None:
         """The callbacks run on the pipeline's threads. `acknowledge` gets what `put` was given."""
-        self._guard, self._commit_seconds = guard, commit_seconds
+        self._ingress, self._commit_seconds = ingress, commit_seconds
         self._acknowledge, self._after_round, self._on_failure = (
             acknowledge,
             after_round,
             on_failure,
         )
-        self.inbox = Inbox(guard)
-        self._journal = journal.Journal(guard.writer.root, guard.ledger.journal)
+        self.inbox = Inbox(ingress)
+        self._journal = journal.Journal(ingress.writer.root, ingress.ledger.inbox.journal)
         # The checksum of the last message under each packet id, by which a repeat is known.
         self._checksums = {
             message.packet_id: zlib.crc32(message.payload)
-            for _, group in journal.read(guard.writer.root)
+            for _, group in journal.read(ingress.writer.root)
             for message in group
         }
         self._changed = threading.Condition()
         self._arrived: list[tuple[Any, Message]] = []
         self._durable: list[Message] = []
-        self._last_group = guard.ledger.journal
+        self._last_group = ingress.ledger.inbox.journal
         self._bytes_in = self._bytes_durable = self._bytes_out = 0
         self._stopping = self._journal_done = self._failed = False
         self.uncommitted_since: int | None = None  # the arrival of the oldest such message
@@ -129,7 +128,7 @@ class Pipeline:
         return not repeated
 
     def _run_engine(self) -> None:
-        guard = self._guard
+        ingress = self._ingress
         committed_at = time.monotonic()
         while True:
             with self._changed:
@@ -149,30 +148,20 @@ class Pipeline:
             if messages:
                 self.uncommitted_since = self.uncommitted_since or messages[0].arrival_time
                 self.inbox.accept(group, messages)
-                guard.serve()
+                ingress.serve()
                 self._after_round(self.inbox)
             with self._changed:
                 self._bytes_out = max(self._bytes_out, bytes_durable)
                 self._changed.notify_all()
             waited = (time.monotonic() - committed_at) / self._commit_seconds
             is_due = done or self.inbox.awaiting_commit or waited >= _IDLE_COMMITS
-            if guard.changed and (is_due or (waited >= 1 and self._has_news())):
+            if (is_due or (waited >= 1 and ingress.has_news())) and ingress.has_changes:
                 committed_at = time.monotonic()
-                guard.commit()
+                ingress.commit()
                 self.uncommitted_since = None
-                self._journal.trim(guard.ledger.journal)
+                self._journal.trim(ingress.ledger.inbox.journal)
                 self.inbox.note_commit()
                 self._after_round(self.inbox)
             if done:
                 return
             time.sleep(max(started + _ENGINE_PAUSE_SECONDS - time.monotonic(), 0))
-
-    def _has_news(self) -> bool:
-        """Whether a commit would show readers more ticks, or clear a fold."""
-        guard = self._guard
-        guard.drain()
-        ledger, committed = guard.ledger, guard.writer.head.ledger()
-        if (ledger.ticks, ledger.rejected) != (committed.ticks, committed.rejected):
-            return True
-        watermark, clears_at = next_watermark(guard.spec, ledger), ledger.schedule.clears_at
-        return watermark is not None and (clears_at is None or watermark >= clears_at)

@@ -17,12 +17,13 @@ from streamguard.core.limits import MAX_NAME_LENGTH
 from streamguard.core.times import parse_time
 from streamguard.live.broker import Broker, topic
 from streamguard.live.outbox import Outbox
-from streamguard.ticks.batches import NUMBERS, symbols_in
+from streamguard.ticks.batches import symbols_in
 from streamguard.ticks.column_names import is_stamped
 from streamguard.ticks.fields import is_name, side_of
 from streamguard.ticks.incomplete_times import require_time_of_day
 from streamguard.ticks.messages import as_plain
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.schema import NUMBERS
 
 log = logging.getLogger("streamguard")
 _MESSAGE_ROWS = 8192

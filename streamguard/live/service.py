@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ import pyarrow as pa
 from streamguard.core.errors import InputError, StreamguardError
 from streamguard.core.limits import MAX_MESSAGE_BYTES
 from streamguard.core.times import SECOND
-from streamguard.guard.guard import Guard
+from streamguard.guard.guard import open_ingress
 from streamguard.guard.inbox import Inbox
 from streamguard.guard.recorder import load_kernels
 from streamguard.live import broker as topics
@@ -96,26 +96,26 @@ class Service:
     def run(self, alongside: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
         """`alongside` is entered once any guard that this one takes over from has left it."""
         settings = self.settings
-        serve = self._serve if settings.features_topic else None
-        with Guard(settings.store, settings.spec, on_features=serve, unattended=True) as self.guard:
-            require_code(self.guard.spec.code_hashes)
+        with closing(open_ingress(settings.store, settings.spec, unattended=True)) as self.ingress:
+            require_code(self.ingress.spec.code_hashes)
             load_kernels()
-            client_id = claim_session(self.guard, settings.client_id, self._stopping)
+            client_id = claim_session(self.ingress, settings.client_id, self._stopping)
             if client_id is not None:
-                self.guard.start_serving()
+                if settings.features_topic:
+                    self.ingress.start_serving(self._serve)
                 self._client_id, self._marks = client_id, topics.topic(topics.MARKS, client_id)
                 with alongside():
                     asyncio.run(self._run())
             if self._failure is not None:
-                self.guard.abandon()  # The journal has all that was acknowledged.
+                self.ingress.abandon()  # The journal has all that was acknowledged.
                 raise self._failure
 
     async def _run(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self.opened_at = self.guard.writer.head
+        self.opened_at = self.ingress.writer.head
         self._add_triggers()
         self.pipeline = Pipeline(
-            self.guard,
+            self.ingress,
             self.settings.commit_seconds,
             lambda link, ids: self._soon(link.acknowledge, ids),
             self._confirm,

@@ -86,7 +86,7 @@ def announcement(fold: Fold) -> dict[str, Any]:
         return format_time(parse_time(time))
 
     return {
-        "store": str(fold.store.path),
+        "store": str(fold.store_path),
         "fold": fold.number,
         "train_start": fold.certificate["train_start"],
         "cutoff": text(fold.cutoff),
@@ -98,11 +98,11 @@ def announcement(fold: Fold) -> dict[str, Any]:
 
 def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     """Run the user's shell command. Values reach it through the environment alone."""
-    folder = fold.store.path / EXPORTS
+    folder = fold.store_path / EXPORTS
     folder.mkdir(exist_ok=True)
     path = folder / f"fold-{fold.number:06}.parquet"
     path.unlink(missing_ok=True)  # A command that failed may have changed it.
-    fold.certificate = fold.store.export(path, fold=fold.number)
+    fold.certificate = Store(fold.store_path).export(path, fold=fold.number)
     for old in sorted(folder.glob("fold-*.parquet"))[:-_KEPT_EXPORTS] + list(
         folder.glob(".*.draft")
     ):

@@ -1,12 +1,11 @@
 """Cleared folds, as Python sees them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,11 +14,9 @@ from streamguard.core.times import parse_time
 from streamguard.spec.spec import Weights
 from streamguard.store import sql
 from streamguard.store.certificate import hash_batches, sealed
+from streamguard.store.snapshot import reading
 from streamguard.store.training_query import TrainingQuery, call_macro, in_utc, overlapping
 from streamguard.store.training_set import Rows, TrainingSet, training_set
-
-if TYPE_CHECKING:
-    from streamguard.store.reader import Store
 
 
 @dataclass
@@ -34,7 +31,8 @@ class Fold:
     train_rows: int
     behind: list[str]  # symbols whose clock had not reached the cutoff
     superseded: bool
-    store: Store = field(repr=False, compare=False)
+    store_path: Path = field(repr=False, compare=False)
+    read_at: int | None = field(repr=False, compare=False)  # a snapshot, or None for the latest
     # Set by `retrains`. Call it before leaving the loop early, or the fold comes again.
     done: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
     is_to_retry: bool = field(default=False, repr=False, compare=False)
@@ -54,7 +52,7 @@ class Fold:
 
     @contextmanager
     def selecting(self, weights: Mapping[str, Any]) -> Iterator[TrainingQuery]:
-        with self.store.reading() as latest:
+        with reading(self.store_path, self.read_at) as latest:
             pinned = latest.earlier(self.snapshot)
             yield TrainingQuery(pinned, parse_time(self.cutoff), weights, self.number)
 
@@ -67,7 +65,7 @@ class Fold:
     @property
     def test(self) -> Rows:
         """The test rows that have matured so far."""
-        with self.store.reading() as snapshot:
+        with reading(self.store_path, self.read_at) as snapshot:
             end = None if self.test_end is None else parse_time(self.test_end)
             segments, _ = overlapping(snapshot, parse_time(self.test_start), end)
             weights = Weights(snapshot.spec.weights.scheme)
@@ -80,8 +78,8 @@ class Fold:
         return Rows(table, list(snapshot.spec.features))
 
 
-def list_folds(store: Store, number: int | None = None) -> list[Fold]:
-    with store.reading() as snapshot:
+def list_folds(root: Path, read_at: int | None = None, number: int | None = None) -> list[Fold]:
+    with reading(root, read_at) as snapshot:
         rows = snapshot.rows(
             "reading/folds", snapshot.head.segments_of("folds"), number=sql.literal(number)
         )
@@ -95,7 +93,8 @@ def list_folds(store: Store, number: int | None = None) -> list[Fold]:
             train_rows,
             msgspec.json.decode(behind),
             superseded,
-            store,
+            root,
+            read_at,
         )
         for fold, cutoff, start, end, pinned, train_rows, behind, superseded in rows
     ]

@@ -13,8 +13,9 @@ from streamguard.core.errors import DamagedStore, InputError
 from streamguard.core.files import HEAD
 from streamguard.spec.spec import Spec, hash_of_spec
 from streamguard.store.ledger import Ledger
+from streamguard.store.migration import ledger_of_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Segment(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +82,9 @@ class Head(Struct, frozen=True, dict=True):
 
     def ledger(self) -> Ledger:
         """A copy for the caller to change."""
+        if self.format == 1:
+            migrated = ledger_of_format_1(msgspec.json.decode(self.ledger_json))
+            return msgspec.convert(migrated, Ledger, str_keys=True)
         return msgspec.json.decode(self.ledger_json, type=Ledger)
 
     def segments_of(self, table: str) -> list[Segment]:

@@ -1,4 +1,7 @@
-"""What the guard knows beyond the engine's books. Each commit saves it whole."""
+"""What the guard knows beyond the engine's memory. Each commit saves it whole.
+
+Each part has one owner, which its docstring names. Everything else only reads it.
+"""
 
 from collections import Counter
 
@@ -8,6 +11,8 @@ SUGGESTED_GAPS = ("1s", "10s", "1m", "2m", "5m", "15m", "1h", "4h", "1d", "4d", 
 
 
 class SymbolLedger(Struct, omit_defaults=True):
+    """Kept by `guard.recorder`."""
+
     ticks: int = 0  # the latest `seq`
     clock: int | None = None
     heartbeat: int | None = None
@@ -25,6 +30,9 @@ class SymbolLedger(Struct, omit_defaults=True):
     skipped_samples: int = 0
     uniqueness: float = 0.0
     gaps: dict[str, int] = {}
+    # Gaps caused by silence, counted by the shortest suggested `max_gap` that would span them.
+    silences: dict[str, int] = {}
+    has_depth: bool = False  # whether any quote has come with the levels of a book
     missed_folds: int = 0  # They cleared before its first live ticks came, which are older.
 
     @property
@@ -38,6 +46,8 @@ class SymbolLedger(Struct, omit_defaults=True):
 
 
 class SourceLedger(Struct, omit_defaults=True):
+    """Kept by `guard.sequence_numbers`, and for live sources by `guard.inbox`."""
+
     last_seq: int | None = None
     latest_time: int | None = None
     symbols: set[str] = set()
@@ -69,26 +79,47 @@ class Origin(Struct):
     own_ticks: int  # If this store has more, it has gone its own way.
 
 
+class FoldLedger(Struct):
+    """Kept by `guard.folds`."""
+
+    schedule: Schedule = field(default_factory=Schedule)
+    watermark: int | None = None
+    count: int = 0
+    last_cutoff: int | None = None
+    purge_from: int | None = None  # Samples from here on cannot be known at the watermark.
+
+
+class WaitingLedger(Struct):
+    """Of matured samples that still lack a feature. Kept by `guard.waiting_samples`."""
+
+    count: int = 0
+    known_from: int | None = None  # the earliest `known_time` among them
+    values_closed: int | None = None  # Samples up to here have read the external values.
+    failure: str | None = None  # of a custom feature
+
+
+class InboxLedger(Struct):
+    """Kept by `guard.inbox`."""
+
+    journal: int = 0  # the last group of messages that is committed
+    rejected: int = 0
+
+
+class HandoverLedger(Struct):
+    """Kept by `ingest.rebuild` until a store is run, and by `live.handover` from then on."""
+
+    origin: Origin | None = None
+    client_id: str | None = None  # of the MQTT session
+    successor: str | None = None  # the store that took the session over
+
+
 class Ledger(Struct):
     symbols: dict[str, SymbolLedger] = {}
     sources: dict[str, SourceLedger] = {}
-    schedule: Schedule = field(default_factory=Schedule)
-    watermark: int | None = None
-    folds: int = 0
-    last_cutoff: int | None = None
-    # Gaps caused by silence, counted by the shortest suggested `max_gap` that would span them.
-    silences: dict[str, int] = {}
-    purge_from: int | None = None  # Samples from here on cannot be known at the watermark.
-    values_closed: int | None = None  # Samples up to here have read the external values.
-    waiting: int = 0  # matured samples that still lack a feature
-    waiting_from: int | None = None  # the earliest `known_time` among them
-    has_depth: bool = False  # whether any quote has come with the levels of a book
-    failure: str | None = None  # of a custom feature
-    journal: int = 0  # the last group of messages that is committed
-    rejected: int = 0
-    client_id: str | None = None  # of the MQTT session, once the store has been run
-    origin: Origin | None = None
-    successor: str | None = None  # the store that took the session over
+    folds: FoldLedger = field(default_factory=FoldLedger)
+    waiting: WaitingLedger = field(default_factory=WaitingLedger)
+    inbox: InboxLedger = field(default_factory=InboxLedger)
+    handover: HandoverLedger = field(default_factory=HandoverLedger)
 
     @property
     def ticks(self) -> int:
@@ -102,15 +133,6 @@ class Ledger(Struct):
 
     def clock_of(self, symbol: str) -> int | None:
         return self.symbols[symbol].clock if symbol in self.symbols else None
-
-    def merge(self, part: "Ledger") -> None:
-        """Take in what was recorded elsewhere for some of the symbols."""
-        self.symbols |= part.symbols
-        self.has_depth |= part.has_depth
-        self.silences = dict(Counter(self.silences) + Counter(part.silences))
-        ours, theirs = self.schedule, part.schedule
-        ours.entering = dict(Counter(ours.entering) + Counter(theirs.entering))
-        ours.leaving = dict(Counter(ours.leaving) + Counter(theirs.leaving))
 
     def clocks(self) -> dict[str, int]:
         """Each symbol's clock as the watermark sees it, which counts heartbeats."""

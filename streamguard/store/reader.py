@@ -105,7 +105,7 @@ class Store:
     def folds(self) -> list[Fold]:
         from streamguard.store.folds import list_folds
 
-        return list_folds(self)
+        return list_folds(self.path, self._pinned)
 
     def fold(self, number: int | None = None) -> Fold:
         """A cleared fold, by default the latest."""
@@ -117,7 +117,7 @@ class Store:
         if not 1 <= number <= count:
             cleared = f"the folds are 1 to {count}" if count else "none has cleared yet"
             raise InputError(f"there is no fold {number}: {cleared}")
-        return list_folds(self, number)[0]
+        return list_folds(self.path, self._pinned, number)[0]
 
     def retrains(
         self, name: str, *, start: int | None = None, latest_only: bool = False
@@ -128,7 +128,7 @@ class Store:
         """
         from streamguard.store.retrains import Retrains
 
-        return Retrains(Store(self.path), name, start, latest_only)
+        return Retrains(self.path, name, start, latest_only)
 
 
 def open(path: str | os.PathLike[str], snapshot: int | None = None) -> Store:

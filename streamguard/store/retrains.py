@@ -1,24 +1,18 @@
 """Delivering cleared folds to a named consumer: in order, and at least once."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Generator, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from streamguard.core.errors import DamagedStore, InputError
 from streamguard.core.files import replace_durably, try_lock
 from streamguard.core.limits import MAX_NAME_LENGTH
+from streamguard.store.folds import Fold, list_folds
 from streamguard.store.head import read_head, sha256
-
-if TYPE_CHECKING:
-    from streamguard.store.folds import Fold
-    from streamguard.store.reader import Store
 
 FOLDER = "consumers"
 _POLL_SECONDS = 0.05
@@ -56,19 +50,19 @@ def write_progress(root: Path, progress: Progress) -> None:
 class Retrains:
     """A fold is done when the loop asks for the next, unless its `retry()` was called."""
 
-    def __init__(self, store: Store, name: str, start: int | None, latest_only: bool) -> None:
+    def __init__(self, root: Path, name: str, start: int | None, latest_only: bool) -> None:
         if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
             raise InputError(
                 f"a consumer's name must be 1 to {MAX_NAME_LENGTH} printable characters"
             )
         if start is not None and start < 1:
             raise InputError(f"folds are numbered from 1, so there is none to start at {start}")
-        self._store, self._name, self._latest_only = store, name, latest_only
-        self._path = progress_path(store.path, name)
+        self._root, self._name, self._latest_only = root, name, latest_only
+        self._path = progress_path(root, name)
         self._delivered: Fold | None = None
         if not self._path.exists():
             first = max(self._cleared(), 1) if start is None else start
-            write_progress(store.path, Progress(name, first - 1))
+            write_progress(root, Progress(name, first - 1))
 
     def __iter__(self) -> Iterator[Fold]:
         for fold in self.polls():
@@ -108,28 +102,28 @@ class Retrains:
                     self._mark_done(number)
 
     def _cleared(self) -> int:
-        return read_head(self._store.path).commit.folds
+        return read_head(self._root).commit.folds
 
     def _due(self) -> int | None:
         cleared, progress = self._cleared(), read_progress(self._path)
         done = progress.done
         if progress.done_cutoff is not None and cleared > done:
-            folds = self._store.folds()
+            folds = list_folds(self._root)
             done = sum(int(fold.cutoff.astype(int)) <= progress.done_cutoff for fold in folds)
             still_ahead = progress.done_cutoff if done == len(folds) else None
-            write_progress(self._store.path, Progress(self._name, done, still_ahead))
+            write_progress(self._root, Progress(self._name, done, still_ahead))
         if cleared <= done:
             return None
         return cleared if self._latest_only else done + 1
 
     def _fold(self, number: int) -> Fold:
-        fold = self._store.fold(number)
+        fold = list_folds(self._root, number=number)[0]
         fold.done = partial(self._mark_done, number)
         return fold
 
     def _mark_done(self, number: int) -> None:
         if read_progress(self._path).done < number:
-            write_progress(self._store.path, Progress(self._name, number))
+            write_progress(self._root, Progress(self._name, number))
 
 
 class _Awaited:
@@ -147,18 +141,18 @@ class _Awaited:
         return fold
 
 
-def carry_over(old: Store, new: Store) -> None:
+def carry_over(old: Path, new: Path) -> None:
     """Let the consumers of a store go on in its rebuild, with no cutoff delivered twice."""
-    for path in (old.path / FOLDER).glob("*.json"):
+    for path in (old / FOLDER).glob("*.json"):
         name = read_progress(path).name
-        done = [cutoff for store in (old, new) if (cutoff := _done_cutoff(store, name)) is not None]
-        write_progress(new.path, Progress(name, 0, max(done, default=None)))
+        done = [cutoff for root in (old, new) if (cutoff := _done_cutoff(root, name)) is not None]
+        write_progress(new, Progress(name, 0, max(done, default=None)))
 
 
-def _done_cutoff(store: Store, name: str) -> int | None:
-    if not (path := progress_path(store.path, name)).exists():
+def _done_cutoff(root: Path, name: str) -> int | None:
+    if not (path := progress_path(root, name)).exists():
         return None
     progress = read_progress(path)
     if progress.done_cutoff is not None or progress.done == 0:
         return progress.done_cutoff
-    return max((int(f.cutoff.astype(int)) for f in store.folds()[: progress.done]), default=None)
+    return max((int(f.cutoff.astype(int)) for f in list_folds(root)[: progress.done]), default=None)

@@ -13,12 +13,13 @@ from streamguard.core.files import write_durably
 from streamguard.spec.hours import Calendar
 from streamguard.store.head import Head, Segment, sha256
 from streamguard.store.tables import TIME_COLUMN
+from streamguard.ticks.schema import STORED, TEXT
 
 # In memory. Staged rows are written out at this size, and such a segment is never rewritten.
 FULL_BYTES = 16 << 20
 _ROW_GROUP = 1 << 17
 _NAMED_SYMBOLS = 8  # More would swell head.json, and rule out few readers.
-_WORDS = ("symbol", "source", "owner", "outcome", "cause")
+_WORDS = (*(name for name, type in STORED.items() if type == TEXT), "outcome", "cause")
 _FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
 
 

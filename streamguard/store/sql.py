@@ -17,6 +17,7 @@ from streamguard.spec.spec import Spec, Weights
 from streamguard.store.head import Commit, Segment
 from streamguard.store.tables import TABLES, columns_of
 from streamguard.ticks import codes
+from streamguard.ticks.schema import shown_for
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package, and a checkout has it at the top.
@@ -86,6 +87,10 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         {name: literal(value) for name, value in values.items()}
         | weight_bindings(spec.weights)
         | {"has_hours": "true" if spec.hours else "false"}
+        | {
+            f"{codes.KINDS[kind]}_fields": ", ".join(shown_for(kind))
+            for kind in (codes.QUOTE, codes.TRADE)
+        }
         | {"reasons": f"[{', '.join(map(literal, codes.REASONS[1:]))}]"}
         | {
             f"stored_{table}": _stored(folder, paths, columns_of(table, spec), commit.snapshot)

@@ -1,14 +1,17 @@
 """A store's state in plain values, from `head.json` alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from streamguard.core.errors import option
 from streamguard.core.limits import MAX_OPEN_LABELS
 from streamguard.core.times import SECOND, UNITS, format_duration, format_time, optional_time
 from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Spec
 from streamguard.store.head import Head
 from streamguard.store.ledger import SUGGESTED_GAPS, Ledger
+from streamguard.ticks.prices import price_source
 
 _MANY_CENSORED = 0.1
 
@@ -16,24 +19,24 @@ _MANY_CENSORED = 0.1
 def status_of(root: Path, head: Head) -> dict[str, Any]:
     spec, ledger, commit = head.spec, head.ledger(), head.commit
     symbols = ledger.symbols.values()
-    watermark = ledger.watermark
+    watermark = ledger.folds.watermark
     return {
         "store": str(root),
         "snapshot": commit.snapshot,
         "committed_at": format_time(commit.committed_at),
         "watermark": optional_time(watermark),
-        "purge_from": optional_time(ledger.purge_from),
+        "purge_from": optional_time(ledger.folds.purge_from),
         "ticks": commit.ticks,
         "samples": commit.samples,
         "censored": sum(symbol.censored for symbol in symbols),
         "open_labels": sum(symbol.open_labels for symbol in symbols),
         "effective_sample_size": sum(symbol.uniqueness for symbol in symbols),
-        "waiting_samples": ledger.waiting,
-        "failure": ledger.failure,
+        "waiting_samples": ledger.waiting.count,
+        "failure": ledger.waiting.failure,
         "duplicates": sum(source.duplicates for source in ledger.sources.values()),
-        "rejected_messages": ledger.rejected,
-        "folds": ledger.folds,
-        "last_cutoff": optional_time(ledger.last_cutoff),
+        "rejected_messages": ledger.inbox.rejected,
+        "folds": ledger.folds.count,
+        "last_cutoff": optional_time(ledger.folds.last_cutoff),
         "next_fold": _next_fold(spec, ledger),
         "symbols": {
             name: {
@@ -72,15 +75,19 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
 
 
 def _next_fold(spec: Spec, ledger: Ledger) -> dict[str, Any] | None:
-    clears_at = ledger.schedule.clears_at
-    if ledger.watermark is None or ledger.schedule.next_cutoff is None or clears_at is None:
+    clears_at = ledger.folds.schedule.clears_at
+    if (
+        ledger.folds.watermark is None
+        or ledger.folds.schedule.next_cutoff is None
+        or clears_at is None
+    ):
         return None
     return {
-        "cutoff": format_time(ledger.schedule.next_cutoff),
+        "cutoff": format_time(ledger.folds.schedule.next_cutoff),
         "embargo": format_duration(spec.walk_forward_embargo),
         "clears_at": format_time(clears_at),
-        "clears_in": format_duration(clears_at - ledger.watermark),
-        "clears_in_seconds": (clears_at - ledger.watermark) / SECOND,
+        "clears_in": format_duration(clears_at - ledger.folds.watermark),
+        "clears_in_seconds": (clears_at - ledger.folds.watermark) / SECOND,
     }
 
 
@@ -88,7 +95,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     """What keeps this store from giving the samples that a user would expect."""
     symbols = ledger.symbols.values()
     samples, censored = sum(s.samples for s in symbols), sum(s.censored for s in symbols)
-    found = []
+    found, from_trades = [], price_source(spec).is_trades
     if waiting := [name for name in spec.symbols if name not in ledger.clocks()]:
         found.append(
             f"The spec lists {', '.join(waiting)} under symbols, with no valid quote so far. "
@@ -96,20 +103,20 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
         )
     if not any(s.quotes or s.trades for s in symbols):
         found.append("The store has no ticks.")
-    elif spec.price == "mid" and not any(s.quotes for s in symbols):
+    elif not from_trades and not any(s.quotes for s in symbols):
         found.append(
             "The store has trades and no quotes. To take prices from trades, write a spec "
             'with price = "trade" at its top and the barriers and features that you want, and run '
             "`streamguard rebuild STORE NEW_STORE --spec SPEC`."
         )
-    elif spec.price == "trade" and not any(s.trades for s in symbols):
+    elif from_trades and not any(s.trades for s in symbols):
         found.append('The spec has price = "trade", and the store has no trades.')
     elif all(s.clock is None for s in symbols):
         reasons = sorted({reason for s in symbols for reason in s.ignored})
         found.append(f"Every tick was ignored ({', '.join(reasons)}).")
         if reasons == ["closed"]:
             found[-1] += " Check their time zone, or for daily bars set hours.whole_days = true."
-    elif samples + ledger.waiting == 0:
+    elif samples + ledger.waiting.count == 0:
         found.append(
             "The ticks are too short to give a sample. One needs the longest feature window "
             f"({format_duration(spec.lookback)}) before it, and a quote at least the horizon "
@@ -121,14 +128,14 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
                 " It also needs a multiple of sampling.every to fall within the hours, after a "
                 "quote. sampling.ticks = 1 samples on each bar instead."
             )
-    if ledger.failure:
+    if ledger.waiting.failure:
         found.append(
-            f"{ledger.waiting:,} samples wait, because {ledger.failure}. The guard tries again "
-            "each minute. If the code must change, fix it and rebuild."
+            f"{ledger.waiting.count:,} samples wait, because {ledger.waiting.failure}. The guard "
+            "tries again each minute. If the code must change, fix it and rebuild."
         )
-    elif ledger.waiting > _MANY_CENSORED * samples:
+    elif ledger.waiting.count > _MANY_CENSORED * samples:
         inputs = ", ".join(sorted(spec.other_symbols | spec.series))
-        found.append(f"{ledger.waiting:,} samples wait for {inputs} to reach their t0.")
+        found.append(f"{ledger.waiting.count:,} samples wait for {inputs} to reach their t0.")
     found += _starved_features(spec, ledger) if samples else []
     found += _feed_notes(spec, ledger)
     if 2 * ledger.ignored["crossed"] > sum(s.quotes for s in symbols):
@@ -146,7 +153,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
 def _starved_features(spec: Spec, ledger: Ledger) -> Iterator[str]:
     for kinds, needed, is_there in (
         (TRADE_KINDS, "trades", any(symbol.trades for symbol in ledger.symbols.values())),
-        (DEPTH_KINDS, "order books", ledger.has_depth),
+        (DEPTH_KINDS, "order books", any(s.has_depth for s in ledger.symbols.values())),
     ):
         names = [name for name, feature in spec.features.items() if feature.kind in kinds]
         if names and not is_there:
@@ -162,14 +169,16 @@ def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
             "were sent twice, those features are wrong: load the files into a new store."
         )
     behind = [
-        name for name, clock in clocks.items() if clock + spec.max_lag < (ledger.watermark or clock)
+        name
+        for name, clock in clocks.items()
+        if clock + spec.max_lag < (ledger.folds.watermark or clock)
     ]
     if behind:
         newest = max(clocks, key=lambda name: clocks[name])
         yield (
             f"Folds clear without waiting for {_some(behind)}, "
             f"more than max_lag behind {newest} at {format_time(clocks[newest])}. If some times "
-            "are a mistake, `streamguard rebuild` with --start or --end leaves them out."
+            f"are a mistake, a rebuild with {option('start')} or {option('end')} leaves them out."
         )
     if missed := {name: s.missed_folds for name, s in ledger.symbols.items() if s.missed_folds}:
         yield (
@@ -186,7 +195,8 @@ def _some(names: list[str]) -> str:
 
 
 def _cure(spec: Spec, ledger: Ledger) -> str:
-    silences = sum(ledger.silences.values())
+    lengths = sum((Counter(s.silences) for s in ledger.symbols.values()), Counter[str]())
+    silences = lengths.total()
     late, lost = (sum(s.gaps.get(c, 0) for s in ledger.symbols.values()) for c in ("late", "loss"))
     if lost > max(silences, late):
         return "Most gaps are ticks that were lost on the way, which no setting brings back."
@@ -197,7 +207,7 @@ def _cure(spec: Spec, ledger: Ledger) -> str:
         )
     spanned = 0
     for wide_enough in SUGGESTED_GAPS:
-        spanned += ledger.silences.get(wide_enough, 0)
+        spanned += lengths[wide_enough]
         if spanned >= 0.9 * silences:
             break
     return (

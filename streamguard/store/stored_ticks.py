@@ -8,6 +8,7 @@ from streamguard.core.arrow import Array, to_arrow, with_columns
 from streamguard.spec.spec import Spec
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
+from streamguard.ticks.prices import price_source
 
 # These depend on when a tick arrived. The engine decides every other reason afresh.
 _GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES)
@@ -35,9 +36,7 @@ def release_times(rows: pa.Table, clock: int, spec: Spec) -> tuple[Array, int]:
     takes effect at that clock. In this order, ticks give what they gave in order of arrival.
     """
     times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
-    moves_clock = (kinds == (codes.TRADE if spec.price == "trade" else codes.QUOTE)) & (
-        reasons == codes.ACCEPTED
-    )
+    moves_clock = (kinds == price_source(spec).kind) & (reasons == codes.ACCEPTED)
     clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
     is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
     return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])

@@ -1,28 +1,10 @@
 """The stored tables and their SQL types. A segment may leave out a column that is all null."""
 
 from streamguard.spec.spec import SAMPLE_COLUMNS, Spec
+from streamguard.ticks import schema
 
-_TIME = "TIMESTAMPTZ_NS"
 _COLUMNS = {
-    "ticks": {
-        "symbol": "VARCHAR",
-        "time": _TIME,
-        "seq": "BIGINT",
-        "kind": "TINYINT",
-        "reason": "TINYINT",
-        "recv_time": _TIME,  # null where it equals `time`
-        "event_time": _TIME,
-        "arrival_time": _TIME,
-        **dict.fromkeys(("bid", "ask", "bid_size", "ask_size", "price", "size"), "DOUBLE"),
-        "side": "TINYINT",
-        "source": "VARCHAR",
-        "source_seq": "BIGINT",
-        "lost": "BIGINT",
-        **dict.fromkeys(("bid_prices", "bid_sizes", "ask_prices", "ask_sizes"), "DOUBLE[]"),
-        "last_update": "BIGINT",
-        "value": "DOUBLE",
-        "owner": "VARCHAR",
-    },
+    "ticks": schema.STORED,
     "sessions": dict.fromkeys(
         (
             "opens",
@@ -41,25 +23,30 @@ _COLUMNS = {
     "samples": SAMPLE_COLUMNS,
     "open_labels": {
         "symbol": "VARCHAR",
-        "t0": _TIME,
-        "matures_after": _TIME,
+        "t0": schema.TIME,
+        "matures_after": schema.TIME,
         "censored": "BOOLEAN",
     },
     "gaps": {
         "symbol": "VARCHAR",
-        "start_time": _TIME,
-        "end_time": _TIME,
+        "start_time": schema.TIME,
+        "end_time": schema.TIME,
         "cause": "VARCHAR",
         "lost": "BIGINT",
     },
     "folds": {
         "fold": "BIGINT",
-        "cutoff": _TIME,
-        "test_start": _TIME,
+        "cutoff": schema.TIME,
+        "test_start": schema.TIME,
         "train_rows": "BIGINT",
         "behind": "VARCHAR",  # a JSON array of symbols
     },
-    "rejected": {"arrival_time": _TIME, "topic": "VARCHAR", "reason": "VARCHAR", "payload": "BLOB"},
+    "rejected": {
+        "arrival_time": schema.TIME,
+        "topic": "VARCHAR",
+        "reason": "VARCHAR",
+        "payload": "BLOB",
+    },
     "files": {"name": "VARCHAR", "sha256": "VARCHAR"},
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }

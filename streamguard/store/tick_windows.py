@@ -16,6 +16,7 @@ from streamguard.store.head import Segment
 from streamguard.store.segments import read_symbol
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
+from streamguard.ticks.prices import price_source, stands
 
 Arrays = dict[str, Array]
 # Arrays of equal length, each group led by its times.
@@ -80,20 +81,18 @@ class TickWindows:
         stored = pa.Table.from_arrays([], []) if stored is None else stored
         names = set(stored.column_names)
 
-        def numbers(name: str, rows: Array) -> Array:
+        def numbers(name: str | None, rows: Array) -> Array:
             if name not in names:
                 return np.full(len(rows), np.nan)
             return to_numpy(stored[name], null=np.nan)[rows]
 
         kinds = np.where(values(stored, "reason") == codes.ACCEPTED, values(stored, "kind"), -1)
+        source = price_source(self._spec)
         quotes, trades, series = (
-            np.flatnonzero(kinds == k) for k in (codes.QUOTE, codes.TRADE, codes.VALUE)
+            np.flatnonzero(kinds == kind) for kind in (source.kind, codes.TRADE, codes.VALUE)
         )
-        top = {name: name for name in ("bid", "ask", "bid_size", "ask_size")}
-        if self._spec.price == "trade":
-            quotes, top = trades, dict.fromkeys(top, "") | {"bid": "price", "ask": "price"}
         times = values(stored, "time")
-        arrays = {name: numbers(source, quotes) for name, source in top.items()}
+        arrays = {name: numbers(own, quotes) for name, own in source.columns.items()}
         owners = np.full(len(series), "", object)
         if "owner" in names and len(series):
             positions, words = from_text(stored["owner"])
@@ -118,12 +117,11 @@ def _joined(parts: list[Arrays]) -> Arrays:
 def _in_order(arrays: Arrays) -> Arrays:
     """Each group sorted stably by time, and only the last of the quotes that share one."""
     for group in _GROUPS:
-        steps = np.diff(arrays[group[0]])
-        rows = None
-        if group[0] == "time" and not steps.all():
-            rows = np.flatnonzero(np.append(steps, 1))
-        elif (steps < 0).any():
-            rows = np.argsort(arrays[group[0]], kind="stable")
+        times, rows = arrays[group[0]], None
+        if group[0] == "time" and not (standing := stands(times[:-1], times[1:])).all():
+            rows = np.flatnonzero(np.append(standing, True))
+        elif (times[1:] < times[:-1]).any():
+            rows = np.argsort(times, kind="stable")
         if rows is not None:
             arrays = arrays | {name: arrays[name][rows] for name in group}
     return arrays

@@ -22,6 +22,7 @@ from streamguard.store.ledger import Ledger
 from streamguard.store.segments import read_calendar
 from streamguard.store.staging import Stager
 from streamguard.store.tables import REPLACED, TABLES
+from streamguard.ticks.prices import price_source
 
 LOCK = "writer.lock"
 
@@ -39,7 +40,9 @@ class Writer(Stager):
         if not (root / HEAD).exists():
             _require_room(root)
             self._sessions = (
-                list_sessions(spec.hours, spec.price == "trade") if spec and spec.hours else None
+                list_sessions(spec.hours, price_source(spec).is_trades)
+                if spec and spec.hours
+                else None
             )
         root.mkdir(parents=True, exist_ok=True)
         lock = try_lock(root / LOCK)
@@ -85,11 +88,11 @@ class Writer(Stager):
         self._start_compaction()
 
     @property
-    def needs_catalog(self) -> bool:
-        """Whether the store has been moved, or copied without its catalog."""
-        return not self.created and (
-            self.head.root != str(self.root) or not (self.root / self.head.catalog).exists()
-        )
+    def is_outdated(self) -> bool:
+        """Whether the store has an older format, has been moved, or lacks its catalog."""
+        head = self.head
+        has_catalog = head.root == str(self.root) and (self.root / head.catalog).exists()
+        return not self.created and (head.format < FORMAT or not has_catalog)
 
     def commit(self, ledger: Ledger, replaced: dict[str, list[pa.Table]]) -> None:
         previous = self.head
@@ -134,12 +137,12 @@ class Writer(Stager):
             store_id=secrets.token_hex(8) if previous is None else previous.commit.store_id,
             spec_sha256=hash_of_spec(spec_tables),
             ledger_sha256=sha256(ledger_json),
-            watermark=ledger.watermark,
-            next_test_start=ledger.schedule.clears_at,
-            waiting_from=ledger.waiting_from,
+            watermark=ledger.folds.watermark,
+            next_test_start=ledger.folds.schedule.clears_at,
+            waiting_from=ledger.waiting.known_from,
             ticks=ledger.ticks,
             samples=sum(symbol.samples for symbol in ledger.symbols.values()),
-            folds=ledger.folds,
+            folds=ledger.folds.count,
             unstamped_sources=[name for name, s in ledger.sources.items() if s.unstamped],
             unnumbered_sources=[name for name, s in ledger.sources.items() if s.unnumbered],
             added=[merge.merged for merge in merges] + self.written(),

@@ -1,8 +1,4 @@
-"""The layout of ticks.
-
-Inside streamguard, ticks are an Arrow table with `symbol` and `recv_time`, and any of the other
-stored columns (`store.tables`). A column that is left out is null, or 0 for `kind` and `reason`.
-"""
+"""Tables of ticks, whose columns are those of `ticks.schema`."""
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +15,6 @@ from streamguard.core.arrow import (
 from streamguard.ticks import codes
 
 BATCH_ROWS = 1 << 19  # Ticks move in batches of about this many.
-NUMBERS = ("bid", "ask", "bid_size", "ask_size", "price", "size")
-WORDS = ("symbol", "source", "side", "name")
 
 
 def values(ticks: pa.Table, name: str, absent: int = 0) -> Array:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from streamguard.core.errors import InputError, option
 from streamguard.ticks import book_messages
+from streamguard.ticks.schema import GIVEN
 
 _RECEIVED = (
     "recvtime receivetime receivedtime receivedat recvts recvtimestamp receivetimestamp "
@@ -25,14 +26,10 @@ _NAMES = {
     "offersize",
     "price": "price tradeprice",
     "size": "size qty quantity amount volume tradesize vol",
-    "side": "side",
-    "source": "source",
-    "source_seq": "sourceseq",
-    **{name: name.replace("_", "") for name in book_messages.COLUMNS},
     "known_at": "knownat knowntime availableat publishedat",
     "name": "name series",
-    "value": "value",
 }
+_NAMES |= {name: name.replace("_", "") for name in GIVEN if name not in _NAMES}
 # These are no part of a tick, but say how to read one from a table.
 _CONTEXT = {"date": "date tradedate day", "close": "close closeprice"} | {
     name: f"{name} {name}price" for name in ("open", "high", "low")

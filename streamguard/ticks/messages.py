@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
@@ -13,9 +13,9 @@ from msgspec import Meta, Struct
 from streamguard.core.arrow import TIME, Array, make_table, to_arrow, to_numpy, to_text, whole
 from streamguard.core.errors import InputError
 from streamguard.core.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
-from streamguard.ticks import codes
-from streamguard.ticks.book_messages import SIDES, UPDATE_IDS, as_pairs
-from streamguard.ticks.column_names import find_columns
+from streamguard.ticks import codes, schema
+from streamguard.ticks.book_messages import SIDES, as_pairs
+from streamguard.ticks.column_names import VALUE_COLUMNS, find_columns
 from streamguard.ticks.incomplete_times import require_time_of_day
 from streamguard.ticks.time_parser import TimeParser
 
@@ -66,41 +66,39 @@ class Answer(Struct, omit_defaults=True):
     committed_ticks: int | None = None  # in the store, once it has made the commit asked for
 
 
-class JsonTick(Struct, gc=False, forbid_unknown_fields=True):
-    symbol: str | None = None
-    time: Stamp | str | None = None
-    recv_time: Stamp | str | None = None
-    event_time: Stamp | str | None = None
-    bid: float | None = None
-    ask: float | None = None
-    bid_size: float | None = None
-    ask_size: float | None = None
-    price: float | None = None
-    size: float | None = None
-    side: int | str | None = None
-    source: str | None = None
-    source_seq: Count | None = None
-    bids: list[tuple[float, float]] | None = None
-    asks: list[tuple[float, float]] | None = None
-    snapshot: bool | None = None
-    first_update: Count | None = None
-    last_update: Count | None = None
-    previous_update: Count | None = None
-    name: str | None = None
-    known_at: Stamp | str | None = None
-    value: float | None = None
-    heartbeat: Stamp | str | None = None
-    symbols: list[str] | None = None
-
+_JSON_TYPES: dict[str, Any] = {
+    schema.TIME: Stamp | str,
+    schema.TEXT: str,
+    schema.NUMBER: float,
+    schema.WHOLE: Count,
+    schema.CODE: int | str,
+    schema.LEVEL_LIST: list[tuple[float, float]],
+    schema.FLAG: bool,
+}
+_JSON_FIELDS = {name: _JSON_TYPES[type] for name, type in schema.GIVEN.items()}
+_JSON_FIELDS |= {"recv_time": Stamp | str, "heartbeat": Stamp | str, "symbols": list[str]}
+if TYPE_CHECKING:
+    JsonTick = Any
+else:
+    JsonTick = msgspec.defstruct(
+        "JsonTick",
+        [(name, type | None, None) for name, type in _JSON_FIELDS.items()],
+        gc=False,
+        forbid_unknown_fields=True,
+    )
 
 _decode_ticks = msgspec.json.Decoder(JsonTick | list[JsonTick], strict=False).decode
 _decode_objects = msgspec.json.Decoder(dict[str, Any] | list[dict[str, Any]]).decode
 _decode_header = msgspec.json.Decoder(Header).decode
-_OTHER_COLUMNS = {
-    **dict.fromkeys(("source_seq", *UPDATE_IDS), pa.int64()),
-    **dict.fromkeys(SIDES, pa.list_(pa.list_(pa.float64(), 2))),
-    "snapshot": pa.bool_(),
+_ARROW_TYPES = {
+    schema.NUMBER: pa.float64(),
+    schema.WHOLE: pa.int64(),
+    schema.LEVEL_LIST: pa.list_(pa.list_(pa.float64(), 2)),
+    schema.FLAG: pa.bool_(),
 }
+# A reader wants both columns of a pair, though a tick may leave one out.
+_PARTNERS = dict(zip(schema.NUMBERS[::2], schema.NUMBERS[1::2], strict=True))
+_PARTNERS |= {second: first for first, second in _PARTNERS.items()}
 _READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1")
 
@@ -207,18 +205,11 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
         "time": to_arrow(times, TIME, ~is_value | (times != arrival_times)),
         "symbol": _words(column("symbol") or [None] * len(ticks)),
     }
-    for names in (("bid", "ask"), ("bid_size", "ask_size"), ("price", "size")):
-        found = {name: column(name) for name in names}
-        if any(found.values()):
-            columns |= {
-                n: pa.array(c or [None] * len(ticks), pa.float64()) for n, c in found.items()
-            }
-    for name, convert in (("event_time", _stamps), ("side", _words), ("source", _words)):
-        if (cells := column(name)) is not None:
-            columns[name] = convert(cells)
-    for name, kind in _OTHER_COLUMNS.items():
-        if (cells := column(name)) is not None:
-            columns[name] = pa.array(cells, kind)
+    for name, kind in schema.GIVEN.items():
+        if name not in ("time", "symbol", *VALUE_COLUMNS) and (cells := column(name)) is not None:
+            columns[name] = _typed(cells, kind)
+            if name in _PARTNERS:
+                columns.setdefault(_PARTNERS[name], pa.nulls(len(ticks), pa.float64()))
     if is_value.any():
         require_time_of_day(
             pa.array([t.known_at for t in ticks if type(t.known_at) is str], pa.string())
@@ -229,6 +220,12 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
         )
         columns["value"] = pa.array([tick.value for tick in ticks], pa.float64())
     return pa.table(columns)
+
+
+def _typed(cells: list[Any], kind: str) -> pa.Array:
+    if kind in _ARROW_TYPES:
+        return pa.array(cells, _ARROW_TYPES[kind])
+    return _stamps(cells) if kind == schema.TIME else _words(cells)
 
 
 def _words(cells: list[Any]) -> pa.Array:

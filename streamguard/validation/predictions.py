@@ -1,6 +1,6 @@
 """Out-of-sample predictions: one fit for each split."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +9,9 @@ from streamguard.core.errors import InputError
 from streamguard.validation import bagging as bags
 from streamguard.validation.inputs import read_numbers
 
-if TYPE_CHECKING:
-    from streamguard.validation.splitters import Splitter
-
 
 def predict_splits(
-    cv: "Splitter",
+    cv: Any,
     estimator: Any,
     X: Any,
     y: Any,

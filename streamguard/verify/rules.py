@@ -11,7 +11,7 @@ from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.sql import identifier, literal
 from streamguard.store.tables import columns_of
-from streamguard.ticks import codes
+from streamguard.ticks.prices import price_source
 
 MOST_FAULTS = 10
 _GATHERED_ROWS, _FEWEST_GATHERED, _MOST_GATHERED = 4_000_000, 3, 1_000
@@ -32,7 +32,7 @@ class Checker:
             "fold_every": spec.walk_forward.every,
             "cutoff": cutoff,
             "start": None if cutoff is None else pinned.train_start(cutoff),
-            "price_kind": codes.TRADE if spec.price == "trade" else codes.QUOTE,
+            "price_kind": price_source(spec).kind,
         }
         self.values = pinned.bindings() | {key: literal(v) for key, v in settings.items()}
         if spec.label.volatility is not None:

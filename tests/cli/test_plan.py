@@ -78,5 +78,5 @@ def test_bad_plans_name_their_cause(arguments, message):
 
 def test_the_command_loads_neither_numba_nor_scikit_learn():
     done = cli("plan", "-N", 6, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "6 splits, 1 path\n" in done.stdout and "validation.planning" in done.stderr
+    assert "6 splits, 1 path\n" in done.stdout and "validation.plan" in done.stderr
     assert not re.search("numba|sklearn", done.stderr)

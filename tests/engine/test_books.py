@@ -138,7 +138,7 @@ def test_books_and_depth_features_equal_a_naive_book(path, tmp_path, seed):
     assert sg.verify(path, replay=True, stops=None).faults == []
 
     with sg.Guard(tmp_path / "live", sg.Spec.from_dict(SPEC)) as guard:
-        Inbox(guard).accept(
+        Inbox(guard._ingress).accept(
             0, [Message(START + 999 * S, "ticks/a", json.dumps(m).encode()) for m in messages]
         )
     assert samples(tmp_path / "live") == samples(path)

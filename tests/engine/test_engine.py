@@ -30,7 +30,7 @@ from support import (
 )
 
 import streamguard as sg
-from streamguard.engine.driver import Engine, make_feed
+from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import by_symbol
 from streamguard.ticks.reader import TickReader
 
@@ -164,9 +164,9 @@ def test_batches_commits_and_restarts_change_no_bit(tmp_path_factory, seed, spec
     for start, stop in zip(cuts, cuts[1:]):  # noqa: B905, RUF007
         push_as_they_come(guard, ticks[start:stop])
         step = rng.choice(["drain", "commit", "restart", "crash", "lose checkpoint"])
-        guard.drain() if step == "drain" else guard.commit()
+        guard._ingress.drain() if step == "drain" else guard.commit()
         if step not in ("drain", "commit"):
-            guard.abandon() if step == "crash" else guard.close()
+            guard._ingress.abandon() if step == "crash" else guard.close()
             if step == "lose checkpoint":
                 (path / "checkpoint.npz").write_bytes(b"PK damaged")
             guard = sg.Guard(path)
@@ -274,7 +274,7 @@ def test_memory_follows_neither_the_stream_nor_the_ticks_in_a_window():
         ticks, spans = by_symbol(
             TickReader(time_unit="ns").read(table(steady(start, start + 300, step=0.02)))
         )
-        engine.run(make_feed(ticks), spans)
+        engine.run(engine.feed(ticks), spans)
         sizes.append(sum(array.nbytes for array in engine.memories["X"]))
     assert len(set(sizes)) == 1
     assert len(engine.memories["X"].marks) == 256  # for 200 samples, and 10,000 ticks

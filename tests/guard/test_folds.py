@@ -96,7 +96,7 @@ def test_a_new_symbol_behind_cleared_folds_needs_refold(path):
     store = make_store(path, steady(0, 130))
     old = store.fold(3).train.certificate
     with sg.Guard(path) as guard:
-        with pytest.raises(sg.InputError, match="--refold"):
+        with pytest.raises(sg.InputError, match="refold=True"):
             guard.push(table(steady(40, 130, "Y")))
         guard.push(table(steady(40, 130, "Y")), refold=True)
     assert cutoffs(store) == [30, 60, 90, 120, 60, 90, 120]

@@ -22,7 +22,7 @@ from support import (
 
 import streamguard as sg
 from streamguard.core import limits
-from streamguard.guard import guard as guard_module
+from streamguard.guard import admission
 
 
 def numbered(*numbers):
@@ -149,7 +149,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
 
 
 def test_the_limit_on_symbols(path, monkeypatch):
-    monkeypatch.setattr(guard_module, "MAX_SYMBOLS", 2)
+    monkeypatch.setattr(admission, "MAX_SYMBOLS", 2)
     with sg.Guard(path) as guard:
         guard.push([quote(1, 100, "A"), quote(1, 100, "B")])
         with pytest.raises(sg.InputError, match="3 symbols"):

@@ -15,7 +15,7 @@ from streamguard.ticks.messages import Answer, Header, Message
 
 def take(path, *groups):
     with sg.Guard(path, sg.Spec.from_dict(SPEC)) as guard:
-        inbox = Inbox(guard)
+        inbox = Inbox(guard._ingress)
         for group in groups:
             inbox.accept(0, group)
     return inbox

@@ -33,8 +33,9 @@ def receive(path, ticks, acknowledged, die_at=None):
     sys.addaudithook(on_event)
     cleanup.GRACE_SECONDS = 0
     with sg.Guard(path) as guard:
-        guard.writer.finish_compaction()  # So that this commit is the one that takes the merges.
+        # So that this commit is the one that takes the merges.
+        guard._ingress.writer.finish_compaction()
         message = Message(ticks[-1]["time"] + 1, "ticks/a", json.dumps(ticks).encode())
-        group = journal.Journal(path, guard.ledger.journal).append([message])
+        group = journal.Journal(path, guard._ingress.ledger.inbox.journal).append([message])
         acknowledged.touch()
-        Inbox(guard).accept(group, [message])
+        Inbox(guard._ingress).accept(group, [message])

@@ -116,7 +116,7 @@ def start_store(path, tmp_path, trades, live):
     if not live:
         return sg.ingest(path, as_parquet(tmp_path / "first.parquet", ticks))
     with sg.Guard(path) as guard:
-        Inbox(guard).accept(0, [as_json(ticks)])
+        Inbox(guard._ingress).accept(0, [as_json(ticks)])
 
 
 @pytest.mark.parametrize("live", [False, True])

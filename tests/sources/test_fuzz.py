@@ -116,11 +116,11 @@ def test_no_message_stops_the_stream(path, messages):
         @settings(max_examples=250)
         @given(st.lists(messages, min_size=1, max_size=5))
         def take(group):
-            Inbox(guard).accept(0, group)
-            guard.serve()
+            Inbox(guard._ingress).accept(0, group)
+            guard._ingress.serve()
 
         take()
-        Inbox(guard).accept(0, [as_json(quote(5, 100, "LAST"))])
+        Inbox(guard._ingress).accept(0, [as_json(quote(5, 100, "LAST"))])
     assert sg.open(path).status()["symbols"]["LAST"]["quotes"] == 1
     assert sg.verify(path, replay=True).faults == []
 
@@ -262,6 +262,6 @@ def test_the_limit_on_ticks_in_a_message(path):
     one = table([quote(1, 100)]).select(["time", "symbol", "bid", "ask"])
     messages = [as_arrow(one.take([0] * n)) for n in (MAX_MESSAGE_TICKS, MAX_MESSAGE_TICKS + 1)]
     with sg.Guard(path) as guard:
-        Inbox(guard).accept(0, messages)
+        Inbox(guard._ingress).accept(0, messages)
     status = sg.open(path).status()
     assert (status["ticks"], status["rejected_messages"]) == (MAX_MESSAGE_TICKS, 1)

@@ -222,7 +222,7 @@ def test_a_reader_sees_whole_commits_while_the_guard_writes(path):
         guard.push(table(steady(0, 3, step=1)))
         first = guard.commit()
         guard.push([quote(4, 100)])
-        guard.drain()
+        guard._ingress.drain()
         assert in_another_process(path, "SELECT count(*) FROM quotes") == "3\n"
     assert len(query(path, "FROM quotes")) == 4
     assert len(query(sg.open(path, snapshot=first), "FROM quotes")) == 3
@@ -317,7 +317,7 @@ def test_export_neither_certifies_damage_nor_overwrites_other_files(path, tmp_pa
 def test_a_stray_time_is_pointed_out_and_can_be_left_out(path, tmp_path):
     trade = {"time": START, "symbol": "X", "price": 100.0, "size": 1.0}
     notes = make_store(path, [*steady(0, 50), trade, quote(10**7, 100, "Y")]).status()["notes"]
-    assert "1 trades came over max_lateness" in notes[0] and "--start or --end" in notes[1]
+    assert "1 trades came over max_lateness" in notes[0] and "start= or end=" in notes[1]
     sg.rebuild(path, tmp_path / "new", end="2024-05-02")
     assert sg.open(tmp_path / "new").status()["watermark"] == "2024-05-01T13:00:49.5Z"
 

@@ -10,9 +10,9 @@ from streamguard.sources.batch import Batch
 from streamguard.sources.csv_parser import NUMBER, STRING, WHOLE, CsvHead, find_head, read_columns
 from streamguard.sources.formats import unknown_format
 from streamguard.sources.raw_file import RawFile
-from streamguard.ticks.batches import NUMBERS, WORDS
 from streamguard.ticks.column_names import column_option, known_columns, with_index_named
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.schema import NUMBERS, WORDS
 
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
 # Times that pyarrow can convert as it parses, which saves a pass over them.

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 
 from streamguard.sources.batch import Batch, numbered
 from streamguard.sources.raw_file import RawFile
-from streamguard.ticks.batches import WORDS
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.schema import WORDS
 
 
 def detect(file: RawFile) -> bool:

@@ -1,0 +1,246 @@
+"""The one way in. Pushes, files, rebuilds and live messages all go through `Ingress.admit`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic, time_ns
+from typing import Any
+
+import pyarrow as pa
+
+from streamguard.core.arrow import concat
+from streamguard.core.errors import FeatureError, InputError, option
+from streamguard.core.times import format_time, parse_time
+from streamguard.engine.grouping import by_symbol
+from streamguard.guard import admission
+from streamguard.guard.admission import Way
+from streamguard.guard.external_values import refuse_late
+from streamguard.guard.folds import clear_folds, is_fold_due
+from streamguard.guard.recorder import Shard
+from streamguard.guard.recovery import resume, save_checkpoint
+from streamguard.spec.custom import require_code
+from streamguard.spec.spec import Spec
+from streamguard.store.ledger import Ledger, SymbolLedger
+from streamguard.store.writer import Writer
+from streamguard.ticks.batches import BATCH_ROWS, losses, symbols_in
+from streamguard.ticks.fields import is_name
+
+_WAITING_TABLES = 512
+# A restart replays the ticks since the last checkpoint, so these bound its time.
+_CHECKPOINT_SECONDS, _CHECKPOINT_TICKS = 20.0, 2_000_000
+
+
+class Ingress:
+    """Holds a store's lock and the engine's state. `guard.open_ingress` makes one."""
+
+    def __init__(self, root: Path, spec: Spec | None, unattended: bool, loading: bool) -> None:
+        self.writer = Writer(root, spec, loading)
+        self.spec = self.writer.spec
+        self._unattended, self._closed = unattended, False
+        self._on_features: Callable[[pa.Table], None] | None = None
+        self._checkpointed_at = monotonic(), 0
+        with self.closing_on_failure():
+            if not unattended:
+                require_code(self.spec.code_hashes)
+            self._return_to_last_commit()
+        # A feature that failed before may work now.
+        self._dirty = self.writer.is_outdated or self.ledger.waiting.failure is not None
+
+    def _return_to_last_commit(self) -> None:
+        self.writer.discard()
+        self._recorder, self._checkpointed = resume(self.writer)
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = 0
+        self._refold_after: int | None = None
+        self._refolded: set[str] = set()
+        self._dirty = False
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._recorder.ledger
+
+    def admit(self, ticks: pa.Table, way: Way) -> None:
+        """Take ticks that a `TickReader` has read: all of them, or none and an error."""
+        if len(ticks):
+            self.check(ticks, way)
+            self._append(admission.prepared(ticks, way, self.spec, self.ledger.sources))
+
+    def check(self, ticks: pa.Table, way: Way) -> None:
+        """The refusals of `admit`, for ticks that it is to get later or that go to shards."""
+        self._require_open()
+        ledger = self.ledger
+        admission.require_room(ledger, ticks)
+        if way.history in ("refuse", "refold") and "value" in ticks.column_names:
+            self.drain()
+            refuse_late(ticks, ledger)
+        if way.history == "refuse":
+            advice = f"Give {option('refold', True)} to clear those cutoffs again under new numbers"
+            admission.refuse_behind_folds(ledger, ticks, advice, allowed=self._refolded)
+        elif way.history == "refold":
+            for symbol, start in admission.starts_behind_folds(ledger, ticks).items():
+                self._refold(symbol, max(start, ledger.clock_of(symbol) or start))
+        elif way.history == "note":
+            for symbol in admission.starts_behind_folds(ledger, ticks):
+                own = ledger.symbols.setdefault(symbol, SymbolLedger())
+                if own.ticks == 0 and own.heartbeat is None:  # Else those folds name it as behind.
+                    own.missed_folds = ledger.folds.count
+
+    def _refold(self, symbol: str, start: int) -> None:
+        if start < (self.ledger.folds.last_cutoff or 0):
+            self._refold_after = min(start, self._refold_after or start)
+        self._refolded.add(symbol)
+
+    def _append(self, ticks: pa.Table) -> None:
+        """Small tables wait, to share one run of the engine."""
+        for symbol in symbols_in(ticks):
+            if symbol not in self.ledger.symbols:
+                self.ledger.symbols[symbol] = SymbolLedger()
+        self._dirty = True
+        self._waiting.append(ticks)
+        self._waiting_rows += len(ticks)
+        if self._waiting_rows >= BATCH_ROWS or len(self._waiting) >= _WAITING_TABLES:
+            self.drain()
+
+    def drain(self) -> None:
+        """Run the engine on the ticks that are waiting."""
+        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        if waiting:
+            with self.closing_on_failure():
+                ticks = concat(waiting)
+                step = len(ticks) if len(ticks) < 2 * BATCH_ROWS else BATCH_ROWS
+                for start in range(0, len(ticks), step or 1):
+                    self._recorder.record(*by_symbol(ticks.slice(start, step)))
+
+    def heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
+        self._require_open()
+        promised, names = parse_time(time), _as_names(symbols)
+        if promised > time_ns() + self.spec.max_skew:
+            raise InputError(f"the heartbeat {format_time(promised)} is in the future")
+        for name in names:
+            if not (isinstance(name, str) and is_name(name)):
+                raise InputError(f"{name!r} is not a symbol")
+        admission.require_symbols(self.ledger, names)
+        for name in names:
+            own = self.ledger.symbols.setdefault(name, SymbolLedger())
+            own.heartbeat = max(promised, own.heartbeat or promised)
+
+    def report_gap(self, symbols: Iterable[str], lost: int = 0) -> None:
+        self._require_open()
+        if known := [symbol for symbol in _as_names(symbols) if symbol in self.ledger.symbols]:
+            self._append(losses(known, time_ns(), lost))
+
+    def split_off(self, owns: Callable[[str], bool]) -> Shard:
+        """The state of some symbols, for another process to go on from."""
+        self.drain()
+        return self._recorder.split_off(owns)
+
+    def merge(self, shards: Iterable[Shard]) -> None:
+        self._dirty = True
+        self._recorder.merge(shards)
+
+    def restore_books(self, saved: Iterable[pa.Table]) -> None:
+        """Go on from another store's order books, which its stored quotes do not show whole."""
+        self.drain()
+        self._recorder.restore_books(saved)
+
+    @property
+    def has_changes(self) -> bool:
+        return self._dirty or self.ledger != self.writer.head.ledger()
+
+    def has_news(self) -> bool:
+        """Whether a commit would show readers more ticks, or clear a fold."""
+        self.drain()
+        ledger, committed = self.ledger, self.writer.head.ledger()
+        counts = [(each.ticks, each.inbox.rejected) for each in (ledger, committed)]
+        return counts[0] != counts[1] or is_fold_due(self.spec, ledger)
+
+    def commit(self, *, quietly: bool = False) -> int:
+        """Returns the snapshot. It raises after it for a failing feature, unless `quietly`."""
+        self._require_open()
+        if self.has_changes:
+            self.drain()
+            with self.closing_on_failure():
+                self._recorder.complete()
+                clear_folds(self.writer, self.ledger, self._refold_after)
+                self.writer.commit(self.ledger, self._recorder.replaced_tables())
+                self._refold_after, self._refolded, self._dirty = None, set(), False
+                then, ticks = self._checkpointed_at
+                if (
+                    monotonic() - then > _CHECKPOINT_SECONDS
+                    or self.ledger.ticks - ticks > _CHECKPOINT_TICKS
+                ):
+                    self._save_checkpoint()
+            if not quietly:
+                self._raise_failure("Its ticks are stored, and their samples wait")
+        return self.writer.head.commit.snapshot
+
+    def _save_checkpoint(self) -> None:
+        if self._checkpointed != self.writer.head.commit.snapshot:
+            save_checkpoint(self.writer, self._recorder)
+            self._checkpointed = self.writer.head.commit.snapshot
+        self._checkpointed_at = monotonic(), self.ledger.ticks
+
+    def _raise_failure(self, consequence: str) -> None:
+        if self.ledger.waiting.failure is not None and not self._unattended:
+            raise FeatureError(f"{self.ledger.waiting.failure}. {consequence}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commit what the block adds, or nothing of it."""
+        self.commit()
+        try:
+            yield
+            self.drain()
+            self._raise_failure("Nothing was stored")
+        except BaseException:
+            if not self._closed:
+                with self.closing_on_failure():
+                    self._return_to_last_commit()
+            raise
+        self._dirty = True
+        self.commit()
+
+    def start_serving(self, on_features: Callable[[pa.Table], None]) -> None:
+        """Serve the samples from here on, and none that is already taken."""
+        self._on_features = on_features
+        self._recorder.start_serving()
+
+    def serve(self) -> None:
+        """Hand `on_features` the samples whose `t0` has been passed since the last call."""
+        if self._on_features is not None:
+            self.drain()
+            if (fresh := self._recorder.served()) is not None:
+                self._on_features(fresh)
+
+    def close(self, *, keep_empty: bool = True) -> None:
+        """Commit, and release the store."""
+        if not self._closed:
+            with self.closing_on_failure():
+                self._dirty |= self.writer.finish_compaction()
+                self.commit()
+                self._save_checkpoint()
+            self._closed = True
+            self.writer.close(undo_creation=not keep_empty)
+
+    def abandon(self) -> None:
+        """Release the store, and drop what has not been committed."""
+        if not self._closed:
+            self._closed = True
+            self.writer.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InputError("this guard is closed. Open the store again with sg.Guard")
+
+    @contextmanager
+    def closing_on_failure(self) -> Iterator[None]:
+        """A step that stops half way leaves a state that must never be committed."""
+        try:
+            yield
+        except BaseException:
+            self.abandon()
+            raise
+
+
+def _as_names(symbols: Iterable[str]) -> list[str]:
+    return [symbols] if isinstance(symbols, str) else list(dict.fromkeys(symbols))
