@@ -79,7 +79,7 @@ def evaluate(
     seed = whole_number(seed, _named("seed"), 0, 2**31 - 1)
     folds = whole_number(folds, _named("folds"), 2, MOST_FOLDS)
     other_trials = whole_number(other_trials, _named("other_trials"), 0, 10**12)
-    jobs = _named("n_jobs", "--jobs")
+    jobs = _named("n_jobs", flag="--jobs")
     if whole_number(n_jobs, jobs, -1) == 0:
         raise InputError(f"{jobs} is 0; give a number of cores, or -1 for all")
     _check_cpcv(cpcv, bagged or adapt_to is not None)

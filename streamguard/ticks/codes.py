@@ -3,8 +3,8 @@
 A word's code is its position. Stores keep the codes, so words may be added only at the end.
 """
 
-KINDS = ("quote", "trade", "loss", "value")
-QUOTE, TRADE, LOSS, VALUE = range(len(KINDS))
+KINDS = ("quote", "trade", "loss", "value", "adjustment")
+QUOTE, TRADE, LOSS, VALUE, ADJUSTMENT = range(len(KINDS))
 
 # Why a tick was ignored.
 REASONS = (

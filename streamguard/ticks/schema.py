@@ -49,6 +49,7 @@ FIELDS = {
     "name": Field(TEXT, is_stored=False),
     "value": Field(NUMBER),
     "owner": Field(TEXT, is_given=False),
+    "factor": Field(NUMBER),  # of an adjustment
 }
 GIVEN = {name: field.type for name, field in FIELDS.items() if field.is_given}
 STORED = {name: field.type for name, field in FIELDS.items() if field.is_stored}
