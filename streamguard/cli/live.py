@@ -53,7 +53,7 @@ def run(
     from streamguard.live.metrics import serving_metrics
     from streamguard.live.service import Service, Settings
 
-    chosen = options.load_spec(spec)
+    chosen, commit_seconds = options.load_spec(spec), Duration(commit_every) / SECOND
     with ExitStack() as stack:
         if broker == "embedded":
             from streamguard.live.embedded import embedded_broker
@@ -61,22 +61,12 @@ def run(
             address = stack.enter_context(embedded_broker())
         else:
             address = Broker.at(broker)
-        service = Service(
-            Settings(
-                store,
-                address,
-                chosen,
-                topic,
-                client_id,
-                on_retrain,
-                first_fold,
-                latest_only,
-                retrain_topic,
-                features_topic,
-                Duration(commit_every) / SECOND,
-                mqtt5=broker != "embedded",
-            )
+        retrains = (on_retrain, first_fold, latest_only, retrain_topic)
+        settings = Settings(
+            store, address, chosen, topic, client_id, *retrains, features_topic, commit_seconds
         )
+        settings.mqtt5 = broker != "embedded"
+        service = Service(settings)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: service.stop())
         # The thread that reads the socket gives up the GIL for each packet, and by default would

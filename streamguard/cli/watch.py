@@ -42,24 +42,16 @@ def watching(service: Service) -> Iterator[None]:
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         stack.callback(log.removeHandler, handler)
-        stack.enter_context(logging_news(service))
+        ended = threading.Event()
+        news = threading.Thread(target=_log_news, args=(service, ended), name="streamguard-news")
+        news.start()
+        stack.callback(news.join)
+        stack.callback(ended.set)
         yield
-
-
-@contextmanager
-def logging_news(service: Service) -> Iterator[None]:
-    """Log each fold and rejected message as it is committed, and now and then a summary."""
-    ended = threading.Event()
-    thread = threading.Thread(target=_log_news, args=(service, ended), name="streamguard-news")
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 def _log_news(service: Service, ended: threading.Event) -> None:
+    """Log each fold and rejected message as it is committed, and now and then a summary."""
     while service.pipeline is None:
         if ended.wait(0.01):
             return
@@ -72,17 +64,12 @@ def _log_news(service: Service, ended: threading.Event) -> None:
         if head is not seen:
             before, now = (status_of(service.settings.store, each) for each in (seen, head))
             if now["folds"] > before["folds"]:
-                first = before["folds"] + 1
-                which = (
-                    f"fold {first}" if first == now["folds"] else f"folds {first} to {now['folds']}"
-                )
+                first, final = before["folds"] + 1, now["folds"]
+                which = f"fold {first}" if first == final else f"folds {first} to {final}"
                 log.info("%s cleared, up to cutoff %s", which, now["last_cutoff"])
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
-                log.warning(
-                    "set aside %s in rejected_messages. The latest: %r",
-                    counted(rejected, "message"),
-                    service.pipeline.inbox.last_rejection,
-                )
+                count, why = counted(rejected, "message"), service.pipeline.inbox.last_rejection
+                log.warning("set aside %s in rejected_messages. The latest: %r", count, why)
             if now["failure"] and now["failure"] != before["failure"]:
                 log.error("%s. Ticks are still stored", now["failure"])
             seen, all_ignored = head, head.ledger().ignored
@@ -90,12 +77,10 @@ def _log_news(service: Service, ended: threading.Event) -> None:
             ignored = all_ignored - warned_of
             if ignored.keys() - {"closed"}:
                 warned_at, warned_of = time.monotonic(), warned_of + ignored
-                log.warning(
-                    "ignoring ticks: %s", ", ".join(f"{n:,} {why}" for why, n in ignored.items())
-                )
-        if last or (
-            time.monotonic() - summarised_at > _SUMMARY_SECONDS and not sys.stderr.isatty()
-        ):
+                counts = ", ".join(f"{n:,} {why}" for why, n in ignored.items())
+                log.warning("ignoring ticks: %s", counts)
+        is_due = time.monotonic() - summarised_at > _SUMMARY_SECONDS
+        if last or (is_due and not sys.stderr.isatty()):
             now, summarised_at = status_of(service.settings.store, head), time.monotonic()
             log.info(
                 "%s%s ticks, %s samples, %s, watermark %s, lag %.1f s",
@@ -107,13 +92,11 @@ def _log_news(service: Service, ended: threading.Event) -> None:
 def _view(service: Service) -> str:
     if service.pipeline is None:
         return "starting"
-    offsets = ", ".join(
-        f"{name} {offset:+.3f} s" for name, offset in clock_offsets(service).items()
-    )
+    offsets = [f"{name} {offset:+.3f} s" for name, offset in clock_offsets(service).items()]
     live = {
         "health": "; ".join(problems(service)) or f"ok, listening on {service.settings.broker}",
         "lag": f"{lag_seconds(service):.1f} s",
-        "collectors' clocks": offsets or "-",
+        "collectors' clocks": ", ".join(offsets) or "-",
     }
     status = status_of(service.settings.store, service.ingress.writer.head)
     return "".join(f"{name:<22} {value}\n" for name, value in live.items()) + status_text(

@@ -4,34 +4,19 @@ What comes of a message depends only on the messages before it, and not on how t
 So replaying the journal after a crash gives what an unbroken run would have.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import (
-    TIME,
-    Array,
-    from_text,
-    make_table,
-    to_arrow,
-    to_text,
-    with_columns,
-)
+from streamguard.core.arrow import TIME, Array, make_table, to_arrow, to_text, with_columns
 from streamguard.core.errors import DamagedStore, InputError, RowError
 from streamguard.core.limits import MAX_SOURCES
 from streamguard.core.times import UNITS, parse_time
-from streamguard.guard.admission import (
-    LIVE,
-    refuse_behind,
-    refuse_behind_folds,
-)
+from streamguard.guard import senders
+from streamguard.guard.admission import LIVE, refuse_behind, refuse_behind_folds
 from streamguard.guard.ingress import Ingress
-from streamguard.guard.senders import (
-    MessageTicks,
-    each_tick,
-    new_to_their_publisher,
-    note_senders,
-    senders_of,
-)
+from streamguard.guard.senders import MessageTicks, each_tick
 from streamguard.store import journal
 from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
@@ -57,7 +42,6 @@ class Inbox:
         self._reader = TickReader(time_unit="ns")
         # Parcels of one shape wait here, to be converted together.
         self._waiting: list[MessageTicks] = []
-        self._shape: pa.Schema | None = None
         self._only_run: str | None = None  # of files, if all the ticks that wait are its own
         self._heartbeats: list[tuple[Message, int | str, list[str]]] = []
         self.confirmations: dict[str, Answer] = {}  # by run, until the service sends them
@@ -85,20 +69,19 @@ class Inbox:
         if message.state == wire.CONNECTION_LOST:
             self._convert_waiting()
             sources = self._ingress.ledger.sources.values()
-            exposed = {name for source in sources if source.unnumbered for name in source.symbols}
-            self._ingress.report_gap(sorted(exposed))
+            self._report_gap({name for s in sources if s.unnumbered for name in s.symbols})
             return
         decoded = wire.decode(message)
         if isinstance(decoded, list):
             ticks = [tick for tick in decoded if tick.heartbeat is None]
             if ticks:
-                self._queue(MessageTicks(message, ticks), None)
+                self._queue(MessageTicks(message, ticks))
             if len(ticks) < len(decoded):
                 self._json_heartbeats(message, decoded)
         elif (header := wire.header_of(decoded)) is not None:
             self._published(message, decoded, header)
         elif len(decoded):
-            self._queue(MessageTicks(message, decoded), decoded.schema)
+            self._queue(MessageTicks(message, decoded))
 
     def _json_heartbeats(self, message: Message, decoded: list[JsonTick]) -> None:
         self._convert_waiting()
@@ -123,35 +106,28 @@ class Inbox:
         if header.sent_at is not None and message.state == wire.TIMELY:
             self.clock_offsets[header.source] = header.sent_at - message.arrival_time
         last = source.runs.get(header.run)
-        if header.first > (last or 0) + 1 >= header.oldest:
-            # It still holds what is missing, and will send that and then this batch again.
-            self._answer(header.run, Answer(last or 0, header.attempt))
+        is_known, last = last is not None, last or 0
+        missing = header.first - last - 1
+        if missing > 0 and (header.oldest <= last + 1 or header.from_files):
+            # It sends what it still holds again, and then this batch. Files can be published
+            # again, but only while no later tick has moved the clocks.
+            attempt = header.attempt if header.oldest <= last + 1 else None
+            self._answer(header.run, Answer(last, attempt))
             return
-        if header.from_files and header.first > (last or 0) + 1:
-            # Files can be published again, but only while no later tick has moved the clocks.
-            self._answer(header.run, Answer(last or 0))
-            return
-        fresh = ticks.slice(min(max((last or 0) + 1 - header.first, 0), len(ticks)))
+        repeated = min(max(-missing, 0), header.count)
+        fresh = ticks.slice(min(repeated, len(ticks)))
         if header.from_files and len(fresh):
-            self._refuse_behind(fresh, header, last or 0)
-        if header.count and (last is None or header.first > last + 1):
+            self._refuse_behind(fresh, header, last)
+        if header.count and (missing > 0 or not is_known):
             # Either these ticks are gone for good, or the collector has restarted.
-            lost = 0 if last is None else header.first - last - 1
-            source.lost += lost
-            self._convert_waiting()
-            self._ingress.report_gap(sorted(source.symbols), lost)
-            last = header.first - 1
-        last = last or 0
-        repeated = min(max(last + 1 - header.first, 0), header.count)
+            source.lost += missing * is_known
+            self._report_gap(source.symbols, missing * is_known)
         source.duplicates += min(repeated, len(ticks))
         if repeated < header.count:
             if header.gap:
-                self._convert_waiting()
-                self._ingress.report_gap(header.gap)
+                self._report_gap(header.gap)
             if len(fresh):
-                self._queue(
-                    MessageTicks(message, fresh, header, header.first + repeated), ticks.schema
-                )
+                self._queue(MessageTicks(message, fresh, header, header.first + repeated))
             last = source.last_seq = header.first + header.count - 1
             source.runs.pop(header.run, None)
             source.runs[header.run] = last
@@ -198,19 +174,16 @@ class Inbox:
             raise InputError(f"the store already has the limit of {MAX_SOURCES:,} sources")
         return sources.get(name) or sources.setdefault(name, SourceLedger())
 
-    def _queue(self, given: MessageTicks, shape: pa.Schema | None) -> None:
+    def _report_gap(self, symbols: Iterable[str], lost: int = 0) -> None:
+        self._convert_waiting()
+        self._ingress.report_gap(sorted(symbols), lost)
+
+    def _queue(self, given: MessageTicks) -> None:
         if given.header is None or given.header.run != self._only_run:
             self._only_run = None
-        if self._waiting:
-            alike = shape is self._shape or (
-                shape is not None
-                and shape == self._shape
-                and (given.header is None) == (self._waiting[0].header is None)
-            )
-            if not alike:
-                self._convert_waiting()
+        if self._waiting and given.shape != self._waiting[0].shape:
+            self._convert_waiting()
         self._waiting.append(given)
-        self._shape = shape
 
     def _convert_waiting(self) -> None:
         messages, self._waiting = self._waiting, []
@@ -226,17 +199,15 @@ class Inbox:
                 return
             self._set_aside(messages[0].message, error)
             if (header := messages[0].header) is not None:
-                self._ingress.report_gap(
-                    sorted(self._source(header.source).symbols), len(messages[0].ticks)
-                )
+                self._report_gap(self._source(header.source).symbols, len(messages[0].ticks))
             return
-        if new := new_to_their_publisher(self._ingress.ledger.sources, messages, ticks):
+        if new := senders.new_to_their_publisher(self._ingress.ledger.sources, messages, ticks):
             if len(messages) > 1:
                 self._convert_halves(messages)
                 return
             # A collector may come back under another name, which is a restart all the same.
             others = [s for s in self._ingress.ledger.sources.values() if s.runs and not s.is_files]
-            self._ingress.report_gap(sorted(n for n in new if any(n in s.symbols for s in others)))
+            self._report_gap(n for n in new if any(n in s.symbols for s in others))
         self._admit(messages, ticks)
 
     def _convert_halves(self, messages: list[MessageTicks]) -> None:
@@ -246,7 +217,7 @@ class Inbox:
     def _ticks_of(self, messages: list[MessageTicks]) -> pa.Table:
         arrivals = each_tick(messages, [given.message.arrival_time for given in messages])
         try:
-            if self._shape is None:
+            if isinstance(messages[0].ticks, list):
                 plain = wire.json_table([tick for p in messages for tick in p.ticks], arrivals)
             else:
                 plain = pa.concat_tables([given.ticks for given in messages])
@@ -267,37 +238,25 @@ class Inbox:
             delayed = each_tick(messages, [p.message.state == wire.DELAYED for p in messages])
             reasons = np.where(unstamped & delayed, np.int8(codes.BACKLOG), values(ticks, "reason"))
             ticks = with_columns(ticks, reason=to_arrow(reasons))
-        owners, names = senders_of(messages)
-        published = messages[0].header is not None
-        if published and "source" not in ticks.column_names:
+        senders.note_senders(self._ingress.ledger.sources, messages, ticks, unstamped)
+        self._note_offset(messages[-1], ticks)
+        if messages[0].header is not None and "source" not in ticks.column_names:
             starts = np.cumsum([0] + [len(given.ticks) for given in messages[:-1]])
             firsts = np.array([given.first for given in messages]) - starts
             numbers = np.arange(len(ticks)) + each_tick(messages, firsts)
-            note_senders(self._ingress.ledger.sources, ticks, owners, names, unstamped, None)
-            ticks = with_columns(ticks, source=to_text(owners, names), source_seq=to_arrow(numbers))
+            source = to_text(*senders.senders_of(messages))
+            ticks = with_columns(ticks, source=source, source_seq=to_arrow(numbers))
             self._ingress.admit(ticks, LIVE._replace(follows_numbers=False))  # `_published` has.
-            return
-        self._note_offsets(messages, ticks, unstamped)
-        unnumbered = None if published else values(ticks, "source_seq", absent=-1) < 0
-        if "source" in ticks.column_names and not published:
-            own, own_names = from_text(ticks["source"])
-            assert unnumbered is not None
-            unnumbered |= own < 0
-            owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
-        note_senders(self._ingress.ledger.sources, ticks, owners, names, unstamped, unnumbered)
-        self._ingress.admit(ticks, LIVE)
+        else:
+            self._ingress.admit(ticks, LIVE)
 
-    def _note_offsets(
-        self, messages: list[MessageTicks], ticks: pa.Table, unstamped: Array
-    ) -> None:
+    def _note_offset(self, last: MessageTicks, ticks: pa.Table) -> None:
         """Without a Publisher's header, a tick's own stamp is the best reading of its clock."""
-        message = messages[-1].message
-        if messages[-1].header is None and message.state == wire.TIMELY and not unstamped[-1]:
+        offset = int(values(ticks, "recv_time")[-1]) - last.message.arrival_time
+        if last.header is None and last.message.state == wire.TIMELY and offset:
             named = ticks["source"][-1].as_py() if "source" in ticks.column_names else None
-            if (name := named or message.topic) in self._ingress.ledger.sources:
-                self.clock_offsets[name] = (
-                    int(values(ticks, "recv_time")[-1]) - message.arrival_time
-                )
+            if (name := named or last.message.topic) in self._ingress.ledger.sources:
+                self.clock_offsets[name] = offset
 
     def _set_aside(self, message: Message, error: InputError) -> None:
         self._ingress.ledger.inbox.rejected += 1
@@ -325,11 +284,6 @@ def _require_nanoseconds(times: Array, arrivals: Array) -> None:
                 raise InputError(
                     f"its time is in {unit}, and an integer time must be in nanoseconds"
                 )
-
-
-def go_on_after(ingress: Ingress, group: int) -> None:
-    """For a store that takes over another's journal: all its groups up to this are committed."""
-    ingress.ledger.inbox.journal = group
 
 
 def recover(ingress: Ingress) -> None:

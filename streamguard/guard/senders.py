@@ -8,7 +8,10 @@ import pyarrow as pa
 from streamguard.core.arrow import Array, from_text
 from streamguard.core.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamguard.store.ledger import SourceLedger
+from streamguard.ticks.batches import values
 from streamguard.ticks.messages import Header, JsonTick, Message
+
+Sources = dict[str, SourceLedger]
 
 
 class MessageTicks(NamedTuple):
@@ -16,6 +19,11 @@ class MessageTicks(NamedTuple):
     ticks: list[JsonTick] | pa.Table
     header: Header | None = None
     first: int = 0  # the Publisher's number for the first of the ticks
+
+    @property
+    def shape(self) -> tuple[pa.Schema | None, bool]:
+        """Messages of one shape can be converted together."""
+        return getattr(self.ticks, "schema", None), self.header is None
 
 
 def each_tick(messages: list[MessageTicks], per_message: list[int] | list[bool] | Array) -> Array:
@@ -40,7 +48,7 @@ def _who_sent(ticks: pa.Table, owners: Array) -> list[tuple[int, str]]:
 
 
 def new_to_their_publisher(
-    sources: dict[str, SourceLedger], messages: list[MessageTicks], ticks: pa.Table
+    sources: Sources, messages: list[MessageTicks], ticks: pa.Table
 ) -> set[str]:
     """The symbols that a live Publisher sends for the first time."""
     if all(given.header is None or given.header.from_files for given in messages):
@@ -51,14 +59,15 @@ def new_to_their_publisher(
 
 
 def note_senders(
-    sources: dict[str, SourceLedger],
-    ticks: pa.Table,
-    owners: Array,
-    names: list[str],
-    unstamped: Array,
-    unnumbered: Array | None,
+    sources: Sources, messages: list[MessageTicks], ticks: pa.Table, unstamped: Array
 ) -> None:
     """Record who sends which symbols, and who sends them without stamps or numbers."""
+    owners, names = senders_of(messages)
+    unnumbered = np.full(len(ticks), messages[0].header is None)
+    if "source" in ticks.column_names and messages[0].header is None:
+        own, own_names = from_text(ticks["source"])
+        unnumbered = (values(ticks, "source_seq", absent=-1) < 0) | (own < 0)
+        owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
     ledgers: dict[int, SourceLedger] = {}
     for owner, symbol in _who_sent(ticks, owners):
         if owner not in ledgers:
@@ -67,6 +76,5 @@ def note_senders(
         ledgers[owner].symbols.add(symbol)
     for owner in np.unique(owners[unstamped]).tolist():
         ledgers[owner].unstamped = True
-    if unnumbered is not None:
-        for owner in np.unique(owners[unnumbered]).tolist():
-            ledgers[owner].unnumbered = True
+    for owner in np.unique(owners[unnumbered]).tolist():
+        ledgers[owner].unnumbered = True

@@ -4,7 +4,10 @@ import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
+
+import aiomqtt
 
 from streamguard.core.errors import InputError
 
@@ -32,6 +35,10 @@ class Broker:
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+    def client(self, **options: Any) -> aiomqtt.Client:
+        secrets: Any = {"username": self.username, "password": self.password}
+        return aiomqtt.Client(self.host, self.port, tls_context=self.tls, **secrets, **options)
 
     @classmethod
     def at(cls, url: "str | Broker") -> "Broker":
@@ -78,9 +85,8 @@ def _tls() -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=_setting("CA_FILE"))
         if certificate := _setting("CERT_FILE"):
-            context.load_cert_chain(
-                certificate, _setting("KEY_FILE"), _secret("KEY_PASSWORD") or ""
-            )
+            password = _secret("KEY_PASSWORD") or ""
+            context.load_cert_chain(certificate, _setting("KEY_FILE"), password)
     except OSError as error:
         raise InputError(
             f"cannot load {ENVIRONMENT}CA_FILE, CERT_FILE or KEY_FILE: {error}"

@@ -18,16 +18,11 @@ from streamguard.live.broker import Broker
 _NEVER_EXPIRES = 0xFFFF_FFFF
 # Unacknowledged messages that the broker may send, so that one fsync covers many.
 _RECEIVE_MAXIMUM = 4096
+Receiver = Callable[["Connection", mqtt.MQTTMessage], None]
 
 
 class Connection:
-    def __init__(
-        self,
-        broker: Broker,
-        client_id: str,
-        mqtt5: bool,
-        on_message: Callable[["Connection", mqtt.MQTTMessage], None],
-    ) -> None:
+    def __init__(self, broker: Broker, client_id: str, mqtt5: bool, on_message: Receiver) -> None:
         session: dict[str, Any] = {"clean_session": False}
         if mqtt5:
             properties = Properties(PacketTypes.CONNECT)
@@ -35,16 +30,7 @@ class Connection:
             properties.ReceiveMaximum = _RECEIVE_MAXIMUM
             protocol = aiomqtt.ProtocolVersion.V5
             session = {"protocol": protocol, "clean_start": False, "properties": properties}
-        self.client = aiomqtt.Client(
-            broker.host,
-            broker.port,
-            identifier=client_id,
-            username=broker.username,
-            password=broker.password,
-            tls_context=broker.tls,
-            keepalive=30,
-            **session,
-        )
+        self.client = broker.client(identifier=client_id, keepalive=30, **session)
         self.session_present = False
         self._paho = paho = self.client._client
         paho.disable_logger()  # It formats a line for each packet.
@@ -52,9 +38,7 @@ class Connection:
         paho.on_message = lambda _, __, message: on_message(self, message)
         connected: Any = paho.on_connect
 
-        def on_connect(
-            client: mqtt.Client, data: Any, flags: mqtt.ConnectFlags, *rest: Any
-        ) -> None:
+        def on_connect(client: Any, data: Any, flags: mqtt.ConnectFlags, *rest: Any) -> None:
             self.session_present = flags.session_present
             connected(client, data, flags, *rest)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from streamguard.core.errors import InputError, option
 from streamguard.core.files import HEAD
 from streamguard.guard.guard import open_ingress
-from streamguard.guard.inbox import go_on_after
 from streamguard.guard.ingress import Ingress
 from streamguard.ingest.rebuild import catch_up, followed_origin, inherit
 from streamguard.store import journal
@@ -26,37 +25,26 @@ def claim_session(ingress: Ingress, client_id: str | None, stopping: threading.E
     The rebuild of a live store takes over that store's session, in which the broker holds what
     arrives during the switch. A `client_id` of the user's own starts a separate session instead.
     """
-    root, ledger = ingress.writer.root, ingress.ledger
+    root = ingress.writer.root
     origin = followed_origin(root)
     if origin is not None and (Path(origin.path) / HEAD).exists():
-        old = read_head(Path(origin.path))
-        inherited = old.ledger().handover.client_id
-        ours = old.commit.store_id == origin.store_id and old.ledger().handover.successor in (
-            None,
-            str(root),
-        )
-        if ours and inherited and client_id in (None, inherited):
+        head = read_head(Path(origin.path))
+        old = head.ledger().handover
+        ours = head.commit.store_id == origin.store_id and old.successor in (None, str(root))
+        if ours and old.client_id and client_id in (None, old.client_id):
             if not _take_over(ingress, Path(origin.path), stopping):
                 return None
-            ledger = ingress.ledger
-            ledger.handover.client_id = inherited
-    if ledger.handover.successor is not None and client_id in (None, ledger.handover.client_id):
+            ingress.ledger.handover.client_id = old.client_id
+    own = ingress.ledger.handover
+    if own.successor is not None and client_id in (None, own.client_id):
         raise InputError(
-            f"{ledger.handover.successor} has taken over this store's feed. Run that store, or "
+            f"{own.successor} has taken over this store's feed. Run that store, or "
             f"give this one a session of its own with {option('client_id')}"
         )
-    chosen = (
-        client_id
-        or ledger.handover.client_id
-        or f"streamguard{ingress.writer.head.commit.store_id[:12]}"
-    )
-    ledger.handover.client_id, ledger.handover.origin, ledger.handover.successor = (
-        chosen,
-        None,
-        None,
-    )
+    default = f"streamguard{ingress.writer.head.commit.store_id[:12]}"
+    own.client_id, own.origin, own.successor = client_id or own.client_id or default, None, None
     ingress.commit()
-    return chosen
+    return own.client_id
 
 
 def _take_over(ingress: Ingress, old_root: Path, stopping: threading.Event) -> bool:
@@ -74,11 +62,9 @@ def _take_over(ingress: Ingress, old_root: Path, stopping: threading.Event) -> b
         inherit(old_root, ingress.writer.root)
         # With the journal, this guard knows a message that the old one stored and the broker
         # sends again. Its position is committed first, so that nothing in it is taken twice.
-        go_on_after(ingress, old.ledger.inbox.journal)
+        ingress.ledger.inbox.journal = old.ledger.inbox.journal
         ingress.commit()
-        if (old_root / journal.FOLDER).exists():
-            shutil.copytree(
-                old_root / journal.FOLDER, ingress.writer.root / journal.FOLDER, dirs_exist_ok=True
-            )
+        if (folder := old_root / journal.FOLDER).exists():
+            shutil.copytree(folder, ingress.writer.root / journal.FOLDER, dirs_exist_ok=True)
     log.info("took over the feed of %s", old_root)
     return True

@@ -15,6 +15,7 @@ from streamguard.core.errors import InputError
 from streamguard.core.times import SECOND
 from streamguard.live.service import Service
 
+log = logging.getLogger("streamguard")
 _STALLED_SECONDS = 60
 
 
@@ -46,31 +47,24 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
-        yield _family("connected", "1 while subscribed to the broker", {(): service.ready.is_set()})
-        yield _family("reconnections_total", "Connections lost", {(): service.reconnections})
-        yield _family(
-            "lag_seconds", "Age of the oldest uncommitted message", {(): lag_seconds(service)}
-        )
+        yield _family("connected", "1 while subscribed to the broker", service.ready.is_set())
+        yield _family("reconnections_total", "Connections lost", service.reconnections)
+        yield _family("lag_seconds", "Age of the oldest uncommitted message", lag_seconds(service))
         offsets = {(name,): offset for name, offset in clock_offsets(service).items()}
         yield _family("clock_offset_seconds", "A collector's clock less ours", offsets, "source")
-        for name, text, of in (
-            ("retrain_failures", "Failures in a row", "failures"),
-            ("retrain_fold", "The last fold delivered since the start", "delivered"),
-        ):
-            yield _family(
-                name, text, {(t.name,): getattr(t, of) for t in service.triggers}, "consumer"
-            )
+        failures = {(t.name,): t.failures for t in service.triggers}
+        yield _family("retrain_failures", "Failures in a row", failures, "consumer")
+        folds = {(t.name,): t.delivered for t in service.triggers}
+        yield _family("retrain_fold", "The last fold delivered since the start", folds, "consumer")
         if service.pipeline is None:
             return
         head = service.ingress.writer.head
         ledger = head.ledger()
         if ledger.folds.watermark is not None:
-            yield _family(
-                "watermark_seconds", "Since the epoch", {(): ledger.folds.watermark / SECOND}
-            )
-        yield _family("snapshot", "The latest commit", {(): head.commit.snapshot})
-        yield _family("folds_total", "Folds cleared", {(): ledger.folds.count})
-        yield _family("rejected_messages_total", "Messages set aside", {(): ledger.inbox.rejected})
+            yield _family("watermark_seconds", "Since the epoch", ledger.folds.watermark / SECOND)
+        yield _family("snapshot", "The latest commit", head.commit.snapshot)
+        yield _family("folds_total", "Folds cleared", ledger.folds.count)
+        yield _family("rejected_messages_total", "Messages set aside", ledger.inbox.rejected)
         symbols = ledger.symbols.items()
         clocks = {(name,): s.clock / SECOND for name, s in symbols if s.clock is not None}
         yield _family("clock_seconds", "Time of the latest valid quote", clocks, "symbol")
@@ -87,10 +81,10 @@ class _Collector:
             yield _family(name, "As a source's numbers show", counts, "source")
 
 
-def _family(name: str, text: str, values: dict[Any, Any], *labels: str) -> Metric:
+def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"streamguard_{name}", text, labels=labels)
-    for key, value in values.items():
+    for key, value in (values if labels else {(): values}).items():
         family.add_metric(key, float(value))
     return family
 
@@ -123,9 +117,7 @@ def serving_metrics(service: Service, host: str, port: int) -> Iterator[None]:
         raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, name="streamguard-metrics", daemon=True).start()
     try:
-        logging.getLogger("streamguard").info(
-            "metrics on http://%s:%d/metrics", host, server.server_port
-        )
+        log.info("metrics on http://%s:%d/metrics", host, server.server_port)
         yield
     finally:
         server.shutdown()

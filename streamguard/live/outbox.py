@@ -96,13 +96,9 @@ class Outbox:
                     return
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
-                header = self._header(
-                    batch.first,
-                    batch.numbers,
-                    gap=batch.gap,
-                    from_files=bool(self.file_starts),
-                    starts=self.file_starts if batch.first == 1 else [],
-                )
+                header = self._header(batch.first, batch.numbers, gap=batch.gap)
+                header.from_files = bool(self.file_starts)
+                header.starts = self.file_starts if batch.first == 1 else []
             self._publish(batch.ticks, header)
 
     def probe(self, heartbeat: int | None, symbols: list[str]) -> None:

@@ -25,17 +25,14 @@ class Pipeline:
         self,
         ingress: Ingress,
         commit_seconds: float,
-        acknowledge: Callable[[Any, list[int]], None],
+        acknowledge: Callable[[Any, list[int]], object],
         after_round: Callable[[Inbox], None],
         on_failure: Callable[[BaseException], None],
     ) -> None:
         """The callbacks run on the pipeline's threads. `acknowledge` gets what `put` was given."""
         self._ingress, self._commit_seconds = ingress, commit_seconds
-        self._acknowledge, self._after_round, self._on_failure = (
-            acknowledge,
-            after_round,
-            on_failure,
-        )
+        self._acknowledge, self._after_round = acknowledge, after_round
+        self._on_failure = on_failure
         self.inbox = Inbox(ingress)
         self._journal = journal.Journal(ingress.writer.root, ingress.ledger.inbox.journal)
         # The checksum of the last message under each packet id, by which a repeat is known.
@@ -106,11 +103,8 @@ class Pipeline:
                 self._acknowledge(link, ids)
             with self._changed:
                 self._durable += fresh
-                self._last_group, self._bytes_durable, self._journal_done = (
-                    group,
-                    bytes_in,
-                    stopping,
-                )
+                self._last_group, self._bytes_durable = group, bytes_in
+                self._journal_done = stopping
                 if not self._durable and self.uncommitted_since is None:
                     self._bytes_out = bytes_in
                 self._changed.notify_all()
@@ -139,11 +133,8 @@ class Pipeline:
                 if self._failed:
                     return
                 messages, self._durable = self._durable, []
-                group, bytes_durable, done = (
-                    self._last_group,
-                    self._bytes_durable,
-                    self._journal_done,
-                )
+                group, bytes_durable = self._last_group, self._bytes_durable
+                done = self._journal_done
             started = time.monotonic()
             if messages:
                 self.uncommitted_since = self.uncommitted_since or messages[0].arrival_time

@@ -68,7 +68,7 @@ def publish(
         outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
         if not outbox.connected:
             raise InputError(f"cannot publish to {broker}: {outbox.problem}")
-        for ticks in _paced(_within_buffer(chain(first, batches)), speed):
+        for ticks in _paced(chain(first, batches), speed):
             if outbox.held + len(ticks) > outbox.capacity:
                 _hand_over(outbox, broker)  # With no guard, the oldest batches are about to go.
             publisher.send_checked(ticks)
@@ -109,22 +109,17 @@ def _hand_over(outbox: Outbox, broker: Broker) -> None:
         )
 
 
-def _within_buffer(batches: Iterable[pa.Table]) -> Iterable[pa.Table]:
-    for batch in batches:
-        yield from (batch.slice(start, BATCH_ROWS) for start in range(0, len(batch), BATCH_ROWS))
-
-
 def _paced(batches: Iterable[pa.Table], speed: float | None) -> Iterable[pa.Table]:
-    if speed is None:
-        yield from batches
-        return
+    """Parts that fit in the Publisher's buffer, each when it is due."""
     due, previous = time.monotonic(), None
     for batch in batches:
         times, start = values(batch, "recv_time"), 0
         while start < len(batch):
-            step = min(int(_STEP_SECONDS * speed * SECOND), 1 << 60)
-            stop = int(np.searchsorted(times, int(times[start]) + step, side="right"))
-            if previous is not None:
+            stop = min(start + BATCH_ROWS, len(batch))
+            if speed is not None:
+                step = min(int(_STEP_SECONDS * speed * SECOND), 1 << 60)
+                stop = min(stop, int(np.searchsorted(times, int(times[start]) + step, "right")))
+            if speed is not None and previous is not None:
                 due += min((times[stop - 1] - previous) / SECOND / speed, _LONGEST_PAUSE_SECONDS)
                 time.sleep(max(due - time.monotonic(), 0))
             yield batch.slice(start, stop - start)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import TIME, as_arrow, to_arrow
+from streamguard.core.arrow import TIME, as_arrow, to_arrow, with_columns
 from streamguard.core.errors import InputError
 from streamguard.core.limits import MAX_NAME_LENGTH
 from streamguard.core.times import parse_time
@@ -28,14 +28,9 @@ from streamguard.ticks.schema import NUMBERS
 log = logging.getLogger("streamguard")
 _MESSAGE_ROWS = 8192
 _LINGER_SECONDS = 0.005
+_NUMBERS = dict.fromkeys(NUMBERS, pa.float64())
 _ROW = pa.schema(
-    {
-        "time": TIME,
-        "symbol": pa.string(),
-        **dict.fromkeys(NUMBERS, pa.float64()),
-        "side": pa.int8(),
-        "event_time": TIME,
-    }
+    {"time": TIME, "symbol": pa.string(), **_NUMBERS, "side": pa.int8(), "event_time": TIME}
 )
 
 
@@ -70,9 +65,7 @@ class Publisher:
         self._probe_now = self._closed = False
         run = run or secrets.token_hex(8)
         self.outbox = Outbox(Broker.at(broker), source, run, topic(topic_prefix, source), buffer)
-        self._thread = threading.Thread(
-            target=self._work, name="streamguard-publisher", daemon=True
-        )
+        self._thread = threading.Thread(target=self._work, name="publisher", daemon=True)
         self._thread.start()
 
     def quote(
@@ -86,9 +79,8 @@ class Publisher:
         event_time: Any = None,
         time: Any = None,
     ) -> None:
-        self._add(
-            symbol, (*_floats(bid, ask, bid_size, ask_size), None, None, None), event_time, time
-        )
+        numbers = _floats(bid, ask, bid_size, ask_size)
+        self._add(symbol, (*numbers, None, None, None), event_time, time)
 
     def trade(
         self,
@@ -132,9 +124,8 @@ class Publisher:
             self._symbols.add(name)
             self._stamps_all &= known_at is None
             stamps = {"time": times[0], "known_at": self._now() if known_at is None else times[1]}
-            self.outbox.add(
-                pa.table(columns | {k: pa.array([t], TIME) for k, t in stamps.items()}), []
-            )
+            columns |= {key: pa.array([stamp], TIME) for key, stamp in stamps.items()}
+            self.outbox.add(pa.table(columns), [])
 
     def send(self, ticks: Any) -> None:
         """Publish a table of plain ticks, stamped now if it has no times. It waits for room."""
@@ -160,7 +151,7 @@ class Publisher:
                 self._stamps_all &= not stamped
                 if not stamped:
                     now = to_arrow(np.full(len(part), self._now()), TIME)
-                    part = part.set_column(part.column_names.index("recv_time"), "recv_time", now)
+                    part = with_columns(part, recv_time=now)
                 outbox.add(as_plain(part), [])
 
     def gap(self, symbols: list[str] | None = None) -> None:
@@ -245,9 +236,7 @@ class Publisher:
     def _batch_rows(self) -> None:
         rows, self._rows = self._rows, []
         if rows:
-            columns = [
-                pa.array(c, f.type) for c, f in zip(zip(*rows, strict=True), _ROW, strict=True)
-            ]
+            columns = list(map(pa.array, zip(*rows, strict=True), _ROW.types))
             self.outbox.add(pa.Table.from_arrays(columns, schema=_ROW), [])
 
     def _require_open(self) -> None:

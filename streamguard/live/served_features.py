@@ -27,9 +27,8 @@ def feature_messages(samples: pa.Table, prefix: str) -> dict[str, bytes]:
     sample, payloads = _sample_type(tuple(samples.column_names)), {}
     for rows in rows_by_code(positions):
         symbol, columns = symbols[positions[rows[0]]], (c[rows].tolist() for c in (times, *numbers))
-        payloads[topic(prefix, symbol)] = msgspec.json.encode(
-            list(map(sample, repeat(symbol), *columns))
-        )
+        served = list(map(sample, repeat(symbol), *columns))
+        payloads[topic(prefix, symbol)] = msgspec.json.encode(served)
     return payloads
 
 
@@ -54,9 +53,7 @@ async def live_features(
     wanted = [topic(topic_prefix, symbol) for symbol in names] or [f"{topic_prefix}/+"]
     while True:
         try:
-            async with aiomqtt.Client(
-                at.host, at.port, username=at.username, password=at.password, tls_context=at.tls
-            ) as client:
+            async with at.client() as client:
                 await client.subscribe([(name, 0) for name in wanted])
                 ever_connected = True
                 async for message in client.messages:

@@ -30,6 +30,7 @@ from streamguard.live.connection import Connection
 from streamguard.live.handover import claim_session
 from streamguard.live.pipeline import Pipeline
 from streamguard.live.served_features import feature_messages
+from streamguard.live.triggers import Trigger
 from streamguard.spec.custom import require_code
 from streamguard.spec.spec import Spec
 from streamguard.store.folds import Fold
@@ -82,7 +83,7 @@ class Service:
         self.settings = settings
         self.ready = threading.Event()  # set while ticks can be published
         self.pipeline: Pipeline | None = None
-        self.triggers: list[triggers.Trigger] = []
+        self.triggers: list[Trigger] = []
         self.reconnections = 0
         self._stopping = threading.Event()
         self._failure: BaseException | None = None
@@ -117,7 +118,7 @@ class Service:
         self.pipeline = Pipeline(
             self.ingress,
             self.settings.commit_seconds,
-            lambda link, ids: self._soon(link.acknowledge, ids),
+            lambda link, ids: self._loop.call_soon_threadsafe(link.acknowledge, ids),
             self._confirm,
             self._fail,
         )
@@ -140,13 +141,9 @@ class Service:
         options = (settings.first_fold, settings.latest_only)
         if settings.on_retrain:
             command = partial(triggers.run_command, settings.on_retrain)
-            self.triggers.append(
-                triggers.Trigger(store, triggers.COMMAND_CONSUMER, command, *options)
-            )
+            self.triggers.append(Trigger(store, triggers.COMMAND_CONSUMER, command, *options))
         if settings.retrain_topic:
-            self.triggers.append(
-                triggers.Trigger(store, triggers.TOPIC_CONSUMER, self._announce, *options)
-            )
+            self.triggers.append(Trigger(store, triggers.TOPIC_CONSUMER, self._announce, *options))
 
     async def _stay_connected(self) -> None:
         broker, mqtt5 = self.settings.broker, self.settings.mqtt5
@@ -184,28 +181,26 @@ class Service:
         if not link.session_present:
             self._note_possible_loss()
             self._timely_until = time.time_ns() + _TIMELY_WITHIN  # Nothing can be queued.
-        granted = await link.client.subscribe(
-            [(self.settings.topic, 1), (self._marks, 1)], timeout=600
-        )
+        wanted = [self.settings.topic, self._marks]
+        granted = await link.client.subscribe([(name, 1) for name in wanted], timeout=600)
         if any(getattr(code, "value", code) != 1 for code in granted):
-            raise InputError(
-                f"{self.settings.broker} does not grant QoS 1 on "
-                f"{self.settings.topic} and {self._marks}"
-            )
+            names = " and ".join(wanted)
+            raise InputError(f"{self.settings.broker} does not grant QoS 1 on {names}")
         lost = asyncio.create_task(link.until_lost())
         try:
             while not lost.done():
                 link.send(self._marks, self._nonce + time.time_ns().to_bytes(8), qos=1)
                 await asyncio.wait([lost], timeout=_MARK_SECONDS)
-                if not self.ready.is_set() and not self._stopping.is_set() and not lost.done():
+                if not lost.done():
                     self._become_ready()
             lost.result()
         finally:
             lost.cancel()
 
     def _become_ready(self) -> None:
-        self.ready.set()
-        log.info("listening to %s on %s", self.settings.topic, self.settings.broker)
+        if not self.ready.is_set() and not self._stopping.is_set():
+            self.ready.set()
+            log.info("listening to %s on %s", self.settings.topic, self.settings.broker)
 
     def _on_message(self, link: Connection, received: mqtt.MQTTMessage) -> None:
         assert self.pipeline is not None
@@ -214,37 +209,28 @@ class Service:
         if topic == self._marks or received.retain:
             if payload[:8] == self._nonce:
                 self._timely_until = int.from_bytes(payload[8:]) + _TIMELY_WITHIN
-                if not self.ready.is_set() and not self._stopping.is_set():
-                    self._become_ready()
+                self._become_ready()
             if not received.qos:
                 return
             topic, payload = "", b""  # It only waits its turn to be acknowledged.
         elif len(payload) > MAX_MESSAGE_BYTES:
             payload, state = payload[: wire.KEPT_BYTES], wire.OVERSIZED
-        self.pipeline.put(
-            link, Message(now, topic, payload, received.mid if received.qos else 0, state)
-        )
+        packet_id = received.mid if received.qos else 0
+        self.pipeline.put(link, Message(now, topic, payload, packet_id, state))
 
     def _note_possible_loss(self) -> None:
         assert self.pipeline is not None
         self.pipeline.put(None, Message(time.time_ns(), "", b"", 0, wire.CONNECTION_LOST))
 
-    def _soon(self, function: object, *arguments: object) -> None:
-        self._loop.call_soon_threadsafe(function, *arguments)  # type: ignore[arg-type]
-
     def _send(self, messages: dict[str, bytes]) -> None:
         if (link := self._link) is not None:
             for topic, payload in messages.items():
-                self._soon(link.send, topic, payload)
+                self._loop.call_soon_threadsafe(link.send, topic, payload)
 
     def _confirm(self, inbox: Inbox) -> None:
         answers, inbox.confirmations = inbox.confirmations, {}
-        self._send(
-            {
-                topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(answer)
-                for run, answer in answers.items()
-            }
-        )
+        for run, answer in answers.items():
+            self._send({topics.topic(topics.CONFIRMATIONS, run): msgspec.json.encode(answer)})
 
     def _serve(self, samples: pa.Table) -> None:
         self._send(feature_messages(samples, self.settings.features_topic))

@@ -12,7 +12,6 @@ from contextlib import closing, suppress
 from typing import IO, Any
 
 import msgspec
-import numpy as np
 
 from streamguard.core.errors import StreamguardError
 from streamguard.core.times import format_time, parse_time
@@ -81,16 +80,12 @@ class Trigger:
 
 def announcement(fold: Fold) -> dict[str, Any]:
     """What every trigger says about a fold."""
-
-    def text(time: np.datetime64) -> str:
-        return format_time(parse_time(time))
-
     return {
         "store": str(fold.store_path),
         "fold": fold.number,
         "train_start": fold.certificate["train_start"],
-        "cutoff": text(fold.cutoff),
-        "test_start": text(fold.test_start),
+        "cutoff": format_time(parse_time(fold.cutoff)),
+        "test_start": format_time(parse_time(fold.test_start)),
         "behind": fold.behind,
         "certificate": fold.certificate,
     }
@@ -103,17 +98,13 @@ def run_command(command: str, fold: Fold, stopping: threading.Event) -> None:
     path = folder / f"fold-{fold.number:06}.parquet"
     path.unlink(missing_ok=True)  # A command that failed may have changed it.
     fold.certificate = Store(fold.store_path).export(path, fold=fold.number)
-    for old in sorted(folder.glob("fold-*.parquet"))[:-_KEPT_EXPORTS] + list(
-        folder.glob(".*.draft")
-    ):
+    for old in [*sorted(folder.glob("fold-*.parquet"))[:-_KEPT_EXPORTS], *folder.glob(".*.draft")]:
         if old != path:
             old.unlink()
     told = announcement(fold)
     certificate = path.with_name("certificate.json")
     certificate.write_bytes(msgspec.json.encode(told["certificate"]))
-    environment = {
-        key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT)
-    }
+    environment = {key: os.environ[key] for key in os.environ if not key.startswith(ENVIRONMENT)}
     for key in ("store", "fold", "train_start", "cutoff", "test_start"):
         environment[f"STREAMGUARD_{key.upper()}"] = str(told[key] or "")
     environment |= {
