@@ -16,6 +16,13 @@ def print_json(value: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
 
 
+def print_as(json: bool, result: Any, as_text: Callable[[Any], str]) -> None:
+    if json:
+        print_json(result)
+    else:
+        print(as_text(result))
+
+
 def note(text: str) -> None:
     print(text, file=sys.stderr)
 
@@ -73,22 +80,18 @@ def status_text(status: dict[str, Any], narrow: bool = False) -> str:
     if rows:
         header = ["symbol", "clock", *(key.replace("_", " ") for key in counts), "gaps", "ignored"]
         parts.append(table(header, rows, [False, False, *[True] * len(counts), False, False]))
-    if status["series"]:
-        parts.append(
-            "\n".join(
-                f"{name}: {counted(s['values'], 'value')}, the last known at {s['known_until']}"
-                for name, s in status["series"].items()
-            )
-        )
+    if series := [
+        f"{name}: {counted(s['values'], 'value')}, the last known at {s['known_until']}"
+        for name, s in status["series"].items()
+    ]:
+        parts.append("\n".join(series))
     return "\n\n".join(parts + [f"note: {text}" for text in status["notes"]])
 
 
 def verdict_text(checks: dict[str, list[str]], rows: int) -> str:
     lines = []
     for check, faults in checks.items():
-        lines += [
-            f"{check:<10} {'FAILED' if faults else 'ok'}",
-            *(f"  {fault}" for fault in faults),
-        ]
+        lines.append(f"{check:<10} {'FAILED' if faults else 'ok'}")
+        lines += [f"  {fault}" for fault in faults]
     failed = any(checks.values())
     return "\n".join([*lines, "not verified" if failed else f"verified {counted(rows, 'row')}"])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamguard.cli.options import Json
-from streamguard.cli.output import print_json
+from streamguard.cli.output import print_as
 from streamguard.core.errors import InputError
 from streamguard.core.text import counted, table
 
@@ -51,10 +51,7 @@ def plan(
         result, as_text = plan_cpcv(groups, chosen, labels), _cpcv_text
     else:
         raise InputError(_USAGE)
-    if as_json:
-        print_json(result)
-    else:
-        print(as_text(result))
+    print_as(as_json, result, as_text)
 
 
 def _strip(runs: list[dict[str, Any]], rows: int, width: int) -> str:
@@ -92,9 +89,8 @@ def _cpcv_text(result: dict[str, Any]) -> str:
         if has_rows:
             line += [_strip(split["runs"], result["rows"], 60), *(f"{split[r]:,}" for r in _COUNTS)]
         else:
-            line += [
-                " ".join(_MARKS["test" if g in split["test_groups"] else "train"] for g in groups)
-            ]
+            roles = ("test" if group in split["test_groups"] else "train" for group in groups)
+            line.append(" ".join(_MARKS[role] for role in roles))
         lines.append(line)
     header = ["split", "rows", *_COUNTS] if has_rows else ["split", "groups"]
     shown = groups[:_MOST_GROUPS]

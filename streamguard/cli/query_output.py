@@ -17,8 +17,7 @@ def print_result(result: duckdb.DuckDBPyRelation, form: str) -> None:
     names, kinds = result.columns, [str(kind) for kind in result.types]
     cells = [_readable(f"#{position}", kind) for position, kind in enumerate(kinds, 1)]
     if form == "json":
-        _print_json(result, names, kinds, cells)
-        return
+        return _print_json(result, names, kinds, cells)
     if form == "csv":
         # A spreadsheet would run text that starts like a formula.
         cells = [
@@ -33,11 +32,8 @@ def print_result(result: duckdb.DuckDBPyRelation, form: str) -> None:
         return
     rows = text.limit(_TABLE_ROWS + 1).fetchall()
     shown = [["NULL" if cell is None else cell for cell in row] for row in rows[:_TABLE_ROWS]]
-    print(
-        table(
-            names, shown, [bool(re.search("INT$|DOUBLE|FLOAT|INTEGER|DECIMAL", k)) for k in kinds]
-        )
-    )
+    is_number = [bool(re.search("INT$|DOUBLE|FLOAT|INTEGER|DECIMAL", kind)) for kind in kinds]
+    print(table(names, shown, is_number))
     if len(rows) > _TABLE_ROWS:
         note(f"Only the first {_TABLE_ROWS:,} rows are shown. --format csv or json gives them all.")
 

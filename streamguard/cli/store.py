@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from streamguard.cli.options import Json, Scheduler, StorePath, load_spec
+from streamguard.cli.output import note, print_as, status_text, verdict_text
 from streamguard.core.errors import InputError
 
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
@@ -14,15 +15,10 @@ SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot."
 
 def status(store: StorePath, json: Json = False) -> None:
     """Show each symbol's clock, labels and ignored ticks, and when the next fold clears."""
-    from streamguard.cli.output import print_json, status_text
     from streamguard.store.head import read_head
     from streamguard.store.status import status_of
 
-    found = status_of(store.resolve(), read_head(store))
-    if json:
-        print_json(found)
-    else:
-        print(status_text(found))
+    print_as(json, status_of(store.resolve(), read_head(store)), status_text)
 
 
 def sql(
@@ -36,7 +32,6 @@ def sql(
     from streamguard.store.snapshot import query_result, reading
 
     with reading(store.resolve(), snapshot) as opened, opened.connect() as connection:
-        connection.execute("SET TimeZone = 'UTC'")
         print_result(query_result(connection, query), format)
 
 
@@ -52,7 +47,6 @@ def export(
     snapshot: SnapshotNumber = None,
 ) -> None:
     """Write a training set as one Parquet file that carries its certificate."""
-    from streamguard.cli.output import note
     from streamguard.store.head import read_head
     from streamguard.store.reader import Store
 
@@ -90,22 +84,14 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check a store or a training set for damage and for leaks."""
-    from streamguard.cli.output import print_json, verdict_text
     from streamguard.verify.checks import verify
 
     if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
         raise InputError(f"--stops takes a number or all, not {stops!r}")
+    count, given = None if stops == "all" else int(stops), load_spec(spec)
     verdict = verify(
-        store,
-        file,
-        replay=replay,
-        stops=None if stops == "all" else int(stops),
-        seed=seed,
-        spec=load_spec(spec),
-        scheduler=scheduler,
+        store, file, replay=replay, stops=count, seed=seed, spec=given, scheduler=scheduler
     )
-    if json:
-        print_json({"ok": verdict.ok} | vars(verdict))
-    else:
-        print(verdict_text(verdict.checks, verdict.rows))
+    result = {"ok": verdict.ok} | vars(verdict)
+    print_as(json, result, lambda _: verdict_text(verdict.checks, verdict.rows))
     raise typer.Exit(0 if verdict.ok else 1)

@@ -55,9 +55,8 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> Array:
     if pa.types.is_dictionary(array.type):
         array = array.indices
     letter = "u" if pa.types.is_unsigned_integer(array.type) else "i"
-    dtype = np.dtype(
-        f"{'f' if pa.types.is_floating(array.type) else letter}{array.type.byte_width}"
-    )
+    letter = "f" if pa.types.is_floating(array.type) else letter
+    dtype = np.dtype(f"{letter}{array.type.byte_width}")
     if len(array) == 0:
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -76,11 +75,8 @@ def to_arrow(
     values: Array, kind: pa.DataType | None = None, valid: Array | None = None
 ) -> pa.Array:
     """An Arrow column over the same memory. `valid` is false where it is to be null."""
-    bitmap = (
-        None
-        if valid is None or np.count_nonzero(valid) == len(valid)
-        else pa.py_buffer(_bits(valid))
-    )
+    has_nulls = valid is not None and np.count_nonzero(valid) < len(valid)
+    bitmap = pa.py_buffer(_bits(valid)) if has_nulls else None
     data = _bits(values) if values.dtype == bool else np.ascontiguousarray(values)
     kind = kind or pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(data)])
@@ -107,11 +103,8 @@ def nan_as_null(values: Array) -> pa.Array:
 def to_text(codes: Array, words: Sequence[str], valid: Array | None = None) -> pa.Array:
     """A text column from positions in a list of words."""
     indices = to_arrow(codes.astype(np.int32, copy=False), valid=valid)
-    return pa.DictionaryArray.from_arrays(indices, _dictionary(words), safe=False)
-
-
-def _dictionary(words: Sequence[str]) -> pa.Array:
-    return _fixed_dictionary(words) if isinstance(words, tuple) else _strings(words)
+    dictionary = _fixed_dictionary(words) if isinstance(words, tuple) else _strings(words)
+    return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
 
 
 def _strings(words: Sequence[str]) -> pa.Array:
@@ -135,8 +128,7 @@ def from_text(column: pa.Array | pa.ChunkedArray) -> tuple[Array, list[str]]:
 
 def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:
     """The table with these columns added or replaced."""
-    merged = dict(zip(table.column_names, table.columns, strict=True)) | columns
-    return make_table(merged)
+    return make_table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
 
 
 def make_table(columns: dict[str, Any]) -> pa.Table:
@@ -148,7 +140,7 @@ def concat(tables: Sequence[pa.Table]) -> pa.Table:
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="default")
 
 
-def _bits(flags: Array) -> Array:
+def _bits(flags: Any) -> Array:
     return np.packbits(flags, bitorder="little")
 
 

@@ -24,16 +24,8 @@ EARLIEST = -2_208_988_800 * SECOND  # 1900-01-01
 LATEST = 7_258_118_400 * SECOND  # 2200-01-01
 
 # Not "M", which is a month to pandas and a minute to others.
-_SPELLINGS = {
-    "min": "m",
-    "sec": "s",
-    "µs": "us",
-    "day": "d",
-    "days": "d",
-    "D": "d",
-    "H": "h",
-    "S": "s",
-}
+_SPELLINGS = {"min": "m", "sec": "s", "µs": "us", "H": "h", "S": "s"}
+_SPELLINGS |= dict.fromkeys(("day", "days", "D"), "d")
 _TERM = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-zµDHS]+)\s*"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

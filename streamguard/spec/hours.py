@@ -42,11 +42,9 @@ class Calendar:
             return np.searchsorted(starts, times, side="right")
         # A batch spans few sessions, and searching only those is several times faster.
         first, last = np.searchsorted(starts, [times.min(), times.max()], side="right")
-        return (
-            first
-            if first == last
-            else first + np.searchsorted(starts[first:last], times, side="right")
-        )
+        if first == last:
+            return first
+        return first + np.searchsorted(starts[first:last], times, side="right")
 
     def to_trading(self, times: Any) -> Any:
         if self.sessions is None:
@@ -65,18 +63,15 @@ class Calendar:
 
     def later(self, times: Any, duration: int) -> Any:
         """`duration` later, not counting days without trading."""
-        if self.sessions is None:
-            return times + int(duration)
-        return np.maximum(
-            times + int(duration), self.to_wall(self.to_trading(times) + int(duration))
-        )
+        return self._moved(times, int(duration), np.maximum)
 
     def earlier(self, times: Any, duration: int) -> Any:
+        return self._moved(times, -int(duration), np.minimum)
+
+    def _moved(self, times: Any, by: int, further: np.ufunc) -> Any:
         if self.sessions is None:
-            return times - int(duration)
-        return np.minimum(
-            times - int(duration), self.to_wall(self.to_trading(times) - int(duration))
-        )
+            return times + by
+        return further(times + by, self.to_wall(self.to_trading(times) + by))
 
     def for_kernel(self) -> Array:
         """For each session on the trading clock: its close, and all the closed time before it."""
@@ -134,10 +129,8 @@ def _instant(day: date, clock: time, zone: ZoneInfo) -> int:
 
 def _own_days(hours: Hours, last: date) -> tuple[ZoneInfo, Days]:
     assert hours.timezone and hours.open and hours.close
-    zone, opens, closes = (
-        ZoneInfo(hours.timezone),
-        *map(time.fromisoformat, (hours.open, hours.close)),
-    )
+    zone = ZoneInfo(hours.timezone)
+    opens, closes = time.fromisoformat(hours.open), time.fromisoformat(hours.close)
     # A session that runs past midnight belongs to the day on which it closes.
     before = timedelta(days=int(closes <= opens))
     days = (_FIRST_DAY + timedelta(days=n) for n in range((last - _FIRST_DAY).days))
@@ -161,16 +154,10 @@ def _exchange_days(name: str, last: date) -> tuple[ZoneInfo, Days]:
     earliest, latest = kind.bound_min(), kind.bound_max()
     first = _FIRST_DAY if earliest is None else max(_FIRST_DAY, earliest.date())
     calendar = kind(start=first, end=last if latest is None else min(last, latest.date()))
-    edges = (
-        calendar.opens_nanos,
-        calendar.break_starts_nanos,
-        calendar.break_ends_nanos,
-        calendar.closes_nanos,
-    )
+    names = ("opens", "break_starts", "break_ends", "closes")
+    edges = (getattr(calendar, f"{edge}_nanos").tolist() for edge in names)
     days: Days = []
-    for day, opens, pause, resume, closes in zip(
-        calendar.sessions.date, *(e.tolist() for e in edges), strict=True
-    ):
+    for day, opens, pause, resume, closes in zip(calendar.sessions.date, *edges, strict=True):
         has_break = opens < pause < resume < closes
         days.append((day, [(opens, pause), (resume, closes)] if has_break else [(opens, closes)]))
     return calendar.tz, days

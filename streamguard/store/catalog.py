@@ -9,8 +9,9 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -23,18 +24,10 @@ FOLDER = "catalogs"
 
 def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     """A database in memory that never downloads an extension."""
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False
-    }
+    config: dict[str, Any] = {"autoinstall_known_extensions": False}
     # Made only if a query outgrows memory. By default it would be in the working directory.
     config["temp_directory"] = f"{tempfile.gettempdir()}/streamguard-{secrets.token_hex(8)}"
     return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
-
-
-def define(
-    connection: duckdb.DuckDBPyConnection, values: Mapping[str, str], names: list[str]
-) -> None:
-    connection.execute("".join(sql.render(f"catalog/{name}", values) for name in names))
 
 
 def new_name(snapshot: int) -> str:
@@ -49,7 +42,7 @@ def build(root: Path, name: str, values: Mapping[str, str]) -> None:
                 f"ATTACH {sql.literal(str(root / name))} AS built (BLOCK_SIZE 16384);"
                 "USE built; BEGIN"
             )
-            define(connection, values, sql.catalog_names())
+            connection.execute(sql.definitions(sql.catalog_names(), values))
             connection.execute("COMMIT; CHECKPOINT built")
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
         raise OSError(f"cannot write {root / name}: {error}") from None
@@ -68,16 +61,10 @@ def held_open(path: Path) -> Iterator[None]:
     """Keep the writer from deleting the files that a catalog lists, as a DuckDB client does."""
     # The lock is on a file of its own: closing the catalog would drop the lock of any DuckDB
     # connection that this process has on it.
-    file = None
-    with suppress(OSError):  # A copy of a store may lack it, but has no writer either.
-        file = path.with_suffix(".readers").open("rb")
-    try:
-        if file is not None:
-            fcntl.flock(file, fcntl.LOCK_SH)
+    with ExitStack() as held:
+        with suppress(OSError):  # A copy of a store may lack it, but has no writer either.
+            fcntl.flock(held.enter_context(path.with_suffix(".readers").open("rb")), fcntl.LOCK_SH)
         yield
-    finally:
-        if file is not None:
-            file.close()
 
 
 def is_in_use(path: Path) -> bool:

@@ -70,11 +70,8 @@ class Fold:
             segments, _ = overlapping(snapshot, parse_time(self.test_start), end)
             weights = Weights(snapshot.spec.weights.scheme)
             with snapshot.connect(["fold_test"], segments) as connection:
-                table = in_utc(
-                    call_macro(
-                        connection, "fold_test", sql.literal(self.number), weights
-                    ).to_arrow_table()
-                )
+                rows = call_macro(connection, "fold_test", sql.literal(self.number), weights)
+                table = in_utc(rows.to_arrow_table())
         return Rows(table, list(snapshot.spec.features))
 
 

@@ -49,7 +49,6 @@ class Store:
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pa.Table:
         """Query the catalog's views and macros. Times without an offset are UTC."""
         with self.reading() as snapshot, snapshot.connect() as connection:
-            connection.execute("SET TimeZone = 'UTC'")
             return query_result(connection, query, parameters).to_arrow_table()
 
     def training_set(self, cutoff: Any = None, **weights: Any) -> TrainingSet:
@@ -98,9 +97,8 @@ class Store:
                 yield selection
         else:
             with self.reading() as snapshot:
-                yield TrainingQuery(
-                    snapshot, None if cutoff is None else parse_time(cutoff), weights
-                )
+                at = None if cutoff is None else parse_time(cutoff)
+                yield TrainingQuery(snapshot, at, weights)
 
     def folds(self) -> list[Fold]:
         from streamguard.store.folds import list_folds

@@ -105,11 +105,8 @@ def read_table(
     """
     last = head.commit.snapshot if until is None else until
     for segment in head.segments_of(name):
-        if (
-            segment.first_snapshot <= last
-            and segment.last_snapshot > after
-            and segment.may_hold(symbols)
-        ):
+        in_range = segment.first_snapshot <= last and segment.last_snapshot > after
+        if in_range and segment.may_hold(symbols):
             rows = read_segment(root, segment)
             snapshots = to_numpy(rows["snapshot"])
             wanted = (snapshots > after) & (snapshots <= last)

@@ -42,11 +42,8 @@ class Snapshot:
         return None if train is None else int(self.calendar.earlier(cutoff, train))
 
     def bindings(self, segments: Iterable[Segment] | None = None) -> dict[str, str]:
-        chosen = (
-            self.head.segments
-            if segments is None
-            else [*segments, *self.head.segments_of("sessions")]
-        )
+        sessions = self.head.segments_of("sessions")
+        chosen = self.head.segments if segments is None else [*segments, *sessions]
         return sql.bindings(self.root, self.spec, self.commit, chosen)
 
     @contextmanager
@@ -58,7 +55,7 @@ class Snapshot:
             try:
                 wanted = sql.catalog_names() if names is None else names
                 if wanted:
-                    catalog.define(connection, self.bindings(segments), wanted)
+                    connection.execute(sql.definitions(wanted, self.bindings(segments)))
                 yield connection
             except duckdb.Error as error:
                 if any(segment.path in str(error) for segment in self.head.segments):
@@ -82,11 +79,8 @@ class Snapshot:
             return self
         if not 0 <= number < self.commit.snapshot:
             raise InputError(f"there is no snapshot {number}; the latest is {self.commit.snapshot}")
-        near = [
-            s
-            for s in self.head.segments_of("commits")
-            if s.first_snapshot <= number <= s.last_snapshot
-        ]
+        commits = self.head.segments_of("commits")
+        near = [s for s in commits if s.first_snapshot <= number <= s.last_snapshot]
         found = self.rows("reading/commit", near, number=sql.literal(number))
         if not found:
             raise DamagedStore(f"{self.root} has lost the commit of snapshot {number}")
@@ -98,6 +92,7 @@ def query_result(
     connection: duckdb.DuckDBPyConnection, query: str, parameters: Any = None
 ) -> duckdb.DuckDBPyRelation:
     """The result of a user's query. A statement that gives none gives no rows."""
+    connection.execute("SET TimeZone = 'UTC'")
     result = connection.sql(query, params=parameters)
     return connection.sql("SELECT true AS done LIMIT 0") if result is None else result
 

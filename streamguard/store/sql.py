@@ -42,6 +42,10 @@ def render(name: str, values: Mapping[str, str]) -> str:
     return Template(_with_parts(name, values["has_hours"] == "true")).substitute(values)
 
 
+def definitions(names: list[str], values: Mapping[str, str]) -> str:
+    return "".join(render(f"catalog/{name}", values) for name in names)
+
+
 def catalog_names() -> list[str]:
     return sorted(path.stem for path in (FOLDER / "catalog").glob("*.sql"))
 
@@ -57,7 +61,6 @@ def _with_parts(name: str, has_hours: bool) -> str:
         arguments = (match[2] or "").split(";")
         special = has_hours and (FOLDER / "parts" / "hours" / f"{match[1]}.sql").exists()
         part = _text(f"parts/{'hours/' if special else ''}{match[1]}").strip()
-
         return re.sub(r"\$(\d)", lambda number: arguments[int(number[1]) - 1].strip(), part)
 
     text = _text(name)

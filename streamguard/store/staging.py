@@ -1,7 +1,6 @@
 """Rows on their way into segments, which are written on other threads as they fill."""
 
 import os
-from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -23,7 +22,7 @@ class Stager:
         self._pool = ThreadPoolExecutor(_WRITES_AT_ONCE, "streamguard-segments")
         self._staged: dict[str, list[pa.Table]] = {table: [] for table in TABLES}
         self._staged_bytes = dict.fromkeys(TABLES, 0)
-        self._writes: deque[Future[Segment]] = deque()
+        self._writes: list[Future[Segment]] = []
 
     def stage(self, table: str, rows: pa.Table) -> None:
         """Add rows to the next commit."""

@@ -17,6 +17,7 @@ from streamguard.spec.hours import Calendar, list_sessions
 from streamguard.spec.spec import Spec, hash_of_spec
 from streamguard.store import catalog, compaction, sql
 from streamguard.store.cleanup import SCRATCH, Cleanup
+from streamguard.store.compaction import Merge
 from streamguard.store.head import FORMAT, Commit, Head, read_head, sha256
 from streamguard.store.ledger import Ledger
 from streamguard.store.segments import read_calendar
@@ -37,13 +38,11 @@ class Writer(Stager):
         root = root.resolve()
         super().__init__(root, 0)
         self._made_folder = not root.exists()
+        sessions = None
         if not (root / HEAD).exists():
             _require_room(root)
-            self._sessions = (
-                list_sessions(spec.hours, price_source(spec).is_trades)
-                if spec and spec.hours
-                else None
-            )
+            if spec and spec.hours:
+                sessions = list_sessions(spec.hours, price_source(spec).is_trades)
         root.mkdir(parents=True, exist_ok=True)
         lock = try_lock(root / LOCK)
         if lock is None:
@@ -53,23 +52,23 @@ class Writer(Stager):
             )
         self._lock = lock
         self._compactor = ThreadPoolExecutor(1, "streamguard-compaction")
-        self._compaction: Future[list[compaction.Merge]] | None = None
+        self._compaction: Future[list[Merge]] | None = None
         try:
             self.created = not (root / HEAD).exists()
             for folder in (*TABLES, catalog.FOLDER):
                 (root / folder).mkdir(exist_ok=True)
-            self._open(spec)
+            self._open(spec, sessions)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, spec: Spec | None) -> None:
+    def _open(self, spec: Spec | None, sessions: pa.Table | None) -> None:
         if self.created:
             self._cleanup = Cleanup(self.root, None)
             self.spec = spec or Spec.default()
-            self.calendar = Calendar(self._sessions)
-            if self._sessions is not None:
-                self.stage("sessions", self._sessions)
+            self.calendar = Calendar(sessions)
+            if sessions is not None:
+                self.stage("sessions", sessions)
             self._commit(None, Ledger(), [], [])
             sync_folder(self.root.parent)
             return
@@ -99,7 +98,7 @@ class Writer(Stager):
         for table, parts in replaced.items():
             for rows in parts:
                 self.stage(table, rows)
-        merges: list[compaction.Merge] = []
+        merges: list[Merge] = []
         if self._compaction is not None and self._compaction.done():
             merges, self._compaction = self._compaction.result(), None
         removed = [segment for segment in previous.segments if segment.table in REPLACED]
@@ -121,11 +120,7 @@ class Writer(Stager):
         return self._compaction is not None and bool(self._compaction.result())
 
     def _commit(
-        self,
-        previous: Head | None,
-        ledger: Ledger,
-        removed: list[str],
-        merges: list[compaction.Merge],
+        self, previous: Head | None, ledger: Ledger, removed: list[str], merges: list[Merge]
     ) -> None:
         spec_tables = self.spec.to_dict() if previous is None else previous.spec_tables
         ledger_json = msgspec.json.encode(ledger)
@@ -158,9 +153,8 @@ class Writer(Stager):
         segments = [segment for segment in earlier if segment.path not in gone] + added
         catalog_name = catalog.new_name(self.snapshot)
         if has_catalog := previous is not None or not self._loading:
-            catalog.build(
-                self.root, catalog_name, sql.bindings(self.root, self.spec, commit, segments)
-            )
+            values = sql.bindings(self.root, self.spec, commit, segments)
+            catalog.build(self.root, catalog_name, values)
         head = Head(
             format=FORMAT,
             spec_tables=spec_tables,

@@ -16,7 +16,7 @@ from streamguard.validation.inputs import optional_module, read_numbers, require
 if not TYPE_CHECKING:
     optional_module("sklearn")
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import check_random_state
@@ -76,7 +76,7 @@ def probabilities(model: Any, X: Any, classes: Array) -> Array:
     return spread
 
 
-class _SequentialBagging(BaseEstimator):
+class SequentialBagging(BaseEstimator):
     """`max_samples` is a count, a share of the rows, or "uniqueness" for their effective number.
 
     `t0`, `t1` and `symbol` are arguments of `fit`, so cross-validation cuts them with the rows.
@@ -102,9 +102,6 @@ class _SequentialBagging(BaseEstimator):
     def _model_for(self, y: Array) -> Any:
         raise NotImplementedError
 
-    def _note_targets(self, y: Array) -> None:
-        """Called with all of `y`, before any member is fitted."""
-
     def fit(
         self,
         X: Any,
@@ -127,7 +124,9 @@ class _SequentialBagging(BaseEstimator):
         require_rows(len(y), "X", len(cells.first))
         if sample_weight is not None:
             sample_weight = read_numbers(sample_weight, "sample_weight", len(y))
-        self._note_targets(y)
+        if is_classifier(self):
+            check_classification_targets(y)
+            self.classes_ = np.unique(y)
         size = self._sample_size(cells)
         seeds = check_random_state(self.random_state).randint(2**31 - 1, size=members).tolist()
         self.estimators_samples_ = [draw(cells, size, np.random.default_rng(s)) for s in seeds]
@@ -167,12 +166,8 @@ class _SequentialBagging(BaseEstimator):
         return self._as_members_see(X, validate_data(self, X, reset=False, **_ANY_MATRIX))
 
 
-class SequentialBaggingClassifier(ClassifierMixin, _SequentialBagging):
+class SequentialBaggingClassifier(ClassifierMixin, SequentialBagging):
     """Averages the probabilities of classifiers, by default trees, or else counts their votes."""
-
-    def _note_targets(self, y: Array) -> None:
-        check_classification_targets(y)
-        self.classes_ = np.unique(y)
 
     def _model_for(self, y: Array) -> Any:
         # A small sample of mostly flat labels can hold one class, which many estimators refuse.
@@ -190,7 +185,7 @@ class SequentialBaggingClassifier(ClassifierMixin, _SequentialBagging):
         return np.asarray(self.classes_[likeliest])
 
 
-class SequentialBaggingRegressor(RegressorMixin, _SequentialBagging):
+class SequentialBaggingRegressor(RegressorMixin, SequentialBagging):
     """Averages the predictions of regressors, by default trees."""
 
     def _model_for(self, y: Array) -> Any:
@@ -200,3 +195,8 @@ class SequentialBaggingRegressor(RegressorMixin, _SequentialBagging):
         X = self._checked(X)
         total = sum(model.predict(X) for model in self.estimators_)
         return np.asarray(total) / len(self.estimators_)
+
+
+def ensemble_of(estimator: Any, options: dict[str, Any]) -> SequentialBagging:
+    kind = SequentialBaggingClassifier if is_classifier(estimator) else SequentialBaggingRegressor
+    return kind(estimator, **options)

@@ -84,8 +84,7 @@ _accept = _compile(SOURCES_HASH)
 
 def _appeal(cells: Cells, covered: Array) -> Array:
     """Each label's uniqueness if it were drawn next."""
-    appeal: Array = cells.sum(cells.widths / (1 + covered)) / cells.lengths
-    return appeal
+    return cells.sum(cells.widths / (1 + covered)) / cells.lengths
 
 
 def draw(cells: Cells, size: int, random: np.random.Generator) -> Array:
@@ -137,5 +136,4 @@ def bootstrap_probabilities(
     cells = Cells(t0, t1, bars, symbol)
     rows = [whole_number(row, "a drawn row", 0, len(cells.first) - 1) for row in drawn]
     appeal = _appeal(cells, cells.covering(np.array(rows, np.int64)))
-    probabilities: Array = appeal / appeal.sum()
-    return probabilities
+    return appeal / appeal.sum()

@@ -60,8 +60,7 @@ class _Series:
         """The time from each training sample to the one `lag` later."""
         trained = np.zeros(len(self.times), bool)
         trained[self.places] = True
-        spans: Array = (self.times[lag:] - self.times[:-lag])[trained[lag:] & trained[:-lag]]
-        return spans
+        return (self.times[lag:] - self.times[:-lag])[trained[lag:] & trained[:-lag]]
 
 
 def _lagged_products(values: Array, lags: int) -> Array:
@@ -79,8 +78,7 @@ def _autocorrelation(feature: Array, symbols: list[_Series], lags: int) -> Array
     if products[0] <= 0:
         return np.empty(0)
     covariance = products / np.where(pairs > 0.5, pairs, np.nan)
-    correlation: Array = covariance / covariance[0]
-    return correlation
+    return covariance / covariance[0]
 
 
 def _named_columns(X: Any, names: Any) -> dict[str, Any]:

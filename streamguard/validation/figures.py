@@ -1,25 +1,28 @@
 """Splits, paths and overlapping labels as SVG. Their size does not grow with the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from streamguard.core.arrow import Array
+from streamguard.validation.cells import Cells
 from streamguard.validation.groups import EMBARGOED, PURGED, ROLES, TEST, TRAIN, UNUSED
 from streamguard.views.svg import LEFT, LINE, WIDTH, Picture, box, framed, text
-
-if TYPE_CHECKING:
-    from streamguard.validation.cells import Cells
 
 MOST_LINES = 45
 _PLOT, _TOP = 560, 58
 # Told apart with any kind of colour blindness (the Okabe-Ito palette).
 _ROLE_COLOURS = ("#eeeeee", "#9ecfee", "#0072b2", "#e69f00", "#b2381c")
 _PATH_COLOURS = ("#9ecfee", "#f2c366", "#8fd6bf", "#e3b5d0", "#f0e442", "#eba77a", "#c4c4c4")
+
+
+class Drawn:
+    """Shown in a notebook as its `picture()`."""
+
+    def _repr_svg_(self: Any) -> str:
+        return self.picture().svg
 
 
 def _first_of(total: int) -> str:

@@ -85,9 +85,8 @@ def read_times(column: Any, name: str, like: Times | None = None) -> Times:
     if like is not None and like.dated != dated:
         kinds = ("integers", "datetimes")
         raise InputError(f"{name} holds {kinds[dated]}, but t0 holds {kinds[like.dated]}")
-    if max(most, like.most if like else most) - min(least, like.least if like else least) > (
-        _WIDEST_SPAN
-    ):
+    ends = (least, most, like.least, like.most) if like else (least, most)
+    if max(ends) - min(ends) > _WIDEST_SPAN:
         raise InputError(f"{name} reaches over more than 285 years. Check its first and last time")
     return Times(values, dated, in_order, least, most)
 

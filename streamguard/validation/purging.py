@@ -15,9 +15,6 @@ from streamguard.validation.groups import EMBARGOED, PURGED, ROLES, TEST, TRAIN,
 from streamguard.validation.inputs import Times, read_intervals, read_rows, read_share
 from streamguard.views.svg import Picture
 
-# NumPy compares with these in half the time that it takes with Python's integers.
-_AS_BYTES = [np.array(role, np.int8) for role in range(len(ROLES))]
-
 
 @kernel
 def _mark(t0: Array, t1: Array, embargo: int, roles: Array) -> None:
@@ -42,36 +39,24 @@ def _mark(t0: Array, t1: Array, embargo: int, roles: Array) -> None:
             row += 1
 
 
-class Split:
+def _rows_with(role: int) -> Any:
+    # NumPy compares with this in half the time that it takes with Python's integers.
+    byte = np.array(role, np.int8)
+    return property(lambda split: (split._roles == byte).nonzero()[0])
+
+
+class Split(figures.Drawn):
     """One split. Each role is an array of sorted row numbers, and it unpacks as `train, test`."""
+
+    train: Array = _rows_with(TRAIN)
+    test: Array = _rows_with(TEST)
+    purged: Array = _rows_with(PURGED)
+    embargoed: Array = _rows_with(EMBARGOED)
+    unused: Array = _rows_with(UNUSED)  # in walk-forward: after the test set, or before the window
 
     def __init__(self, labels: "Labels", roles_by_time: Array) -> None:
         self.roles_by_time = roles_by_time
         self._roles = labels.as_given(roles_by_time)
-
-    def _rows(self, role: int) -> Array:
-        return (self._roles == _AS_BYTES[role]).nonzero()[0]
-
-    @property
-    def train(self) -> Array:
-        return self._rows(TRAIN)
-
-    @property
-    def test(self) -> Array:
-        return self._rows(TEST)
-
-    @property
-    def purged(self) -> Array:
-        return self._rows(PURGED)
-
-    @property
-    def embargoed(self) -> Array:
-        return self._rows(EMBARGOED)
-
-    @property
-    def unused(self) -> Array:
-        """In walk-forward, the rows after the test set or before the rolling window."""
-        return self._rows(UNUSED)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -85,9 +70,6 @@ class Split:
 
     def picture(self) -> Picture:
         return figures.splits([self.roles_by_time], 1)
-
-    def _repr_svg_(self) -> str:
-        return self.picture().svg
 
 
 class Labels:

@@ -9,13 +9,13 @@ from streamguard.core.arrow import Array
 from streamguard.core.errors import InputError
 from streamguard.validation import figures
 from streamguard.validation.groups import MAX_SPLITS, TEST, even_borders, whole_number
-from streamguard.validation.inputs import read_symbols
+from streamguard.validation.inputs import read_numbers, read_symbols
 from streamguard.validation.purging import Labels, Split
 from streamguard.validation.weights import sample_weights
 from streamguard.views.svg import Picture
 
 
-class Splitter:
+class Splitter(figures.Drawn):
     """Cuts time into groups with equally many distinct t0, so that ties stay together.
 
     `horizon` makes each label last at least that long for the purge and the embargo. `symbol`
@@ -36,11 +36,10 @@ class Splitter:
                 f"cannot cut {len(instants) - 1:,} distinct values of t0 into {groups:,} parts, "
                 "since rows that share a t0 stay together. Use fewer parts or more data"
             )
-        borders: list[int] = instants[even_borders(len(instants) - 1, groups)].tolist()
-        return borders
+        return instants[even_borders(len(instants) - 1, groups)].tolist()
 
     def _make(self, number: int) -> Split:
-        raise NotImplementedError
+        return self._around([number])
 
     def _around(self, groups: Sequence[int]) -> Split:
         roles = np.zeros(len(self._labels), np.int8)
@@ -120,16 +119,35 @@ class Splitter:
         `sample_weight` is an array, or "uniqueness" for weights within each training set.
         `bagging` holds options for a sequentially bootstrapped ensemble of the estimator.
         """
-        from streamguard.validation.predictions import predict_splits
+        from streamguard.validation import bagging as bags  # It needs scikit-learn.
 
         self._require_same_rows(X=X, y=y)
-        return predict_splits(self, estimator, X, y, sample_weight, method, n_jobs, bagging)
+        if bagging is not None:
+            estimator = bags.ensemble_of(estimator, bagging)
+        if not hasattr(estimator, method):
+            raise InputError(f"{type(estimator).__name__} has no method {method!r}. Try 'predict'")
+        y, within_set = np.asarray(y), isinstance(sample_weight, str)
+        if sample_weight is not None and not within_set:
+            sample_weight = read_numbers(sample_weight, "sample_weight", len(y))
+
+        def predict(number: int) -> Array:
+            train, test = self[number]
+            weights = None if sample_weight is None or within_set else sample_weight[train]
+            if within_set:
+                weights = self.weights(train, weight=sample_weight)
+            labels = self.labels_of(train) if isinstance(estimator, bags.SequentialBagging) else {}
+            model = bags.clone(estimator)
+            bags.fit_weighted(model, bags.take(X, train), y[train], weights, **labels)
+            if method == "predict_proba":
+                return bags.probabilities(model, bags.take(X, test), np.unique(y))
+            return np.asarray(getattr(model, method)(bags.take(X, test)))
+
+        # An empty training set is an error before the first fit, and not after an hour of them.
+        fits = [bags.delayed(predict)(number) for number, _ in enumerate(self)]
+        return list(bags.Parallel(n_jobs, prefer="threads")(fits))
 
     def picture(self) -> Picture:
         return figures.splits((self._make(n).roles_by_time for n in range(len(self))), len(self))
-
-    def _repr_svg_(self) -> str:
-        return self.picture().svg
 
     def __repr__(self) -> str:
         embargo = self._labels.times.show_length(self._labels.embargo)
@@ -159,9 +177,6 @@ class PurgedKFold(Splitter):
     ) -> None:
         self.n_splits = whole_number(n_splits, "n_splits", 2, MAX_SPLITS)
         super().__init__(self.n_splits, t0, t1, embargo, horizon, symbol)
-
-    def _make(self, number: int) -> Split:
-        return self._around([number])
 
 
 class WalkForward(Splitter):

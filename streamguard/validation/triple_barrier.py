@@ -21,10 +21,8 @@ def _barrier(bps: Any, name: str, rows: int) -> Array:
     if isinstance(bps, float | int) and _NARROWEST <= bps <= _WIDEST:
         return np.array([bps * at.BPS])
     column, rows = ([bps], 1) if isinstance(bps, Real) else (bps, rows)
-    return (
-        inputs.require_between(inputs.read_numbers(column, name, rows), name, _NARROWEST, _WIDEST)
-        * at.BPS
-    )
+    values = inputs.read_numbers(column, name, rows)
+    return inputs.require_between(values, name, _NARROWEST, _WIDEST) * at.BPS
 
 
 def triple_barrier(

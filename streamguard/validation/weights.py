@@ -18,7 +18,7 @@ from streamguard.validation.cells import Cells
 from streamguard.views.svg import Picture
 
 
-class LabelWeights:
+class LabelWeights(figures.Drawn):
     """Each measure of overlap, computed on demand from one pass over the labels."""
 
     def __init__(self, t0: Any, t1: Any, bars: Any = None, *, symbol: Any = None) -> None:
@@ -60,10 +60,8 @@ class LabelWeights:
             raise InputError("attribution needs the times of the prices, as either time or bars")
         if cells.bars is None:
             clock = inputs.read_clock(time, "time", cells.times)
-            prices, seen = (
-                inputs.read_prices(price, clock, "time"),
-                cells.ticks_before(clock.values),
-            )
+            prices = inputs.read_prices(price, clock, "time")
+            seen = cells.ticks_before(clock.values)
         else:
             prices, seen = inputs.read_prices(price, cells.bars, "bars"), cells.places
         standing = prices.take(seen - 1, mode="clip")
@@ -75,9 +73,6 @@ class LabelWeights:
         rows = np.argsort(cells.times.values, kind="stable")
         start = inputs.whole_number(start, "start", 0, len(rows) - 1)
         return figures.overlap(cells, rows[start:], self.uniqueness)
-
-    def _repr_svg_(self) -> str:
-        return self.picture().svg
 
     def __repr__(self) -> str:
         return (
@@ -125,8 +120,7 @@ def linear_decay(t0: Any, uniqueness: Any, oldest: float = 0.5) -> Array:
     inputs.require_between(amounts, "uniqueness", 1e-300, 1)
     instant = np.unique(starts, return_inverse=True)[1]
     cumulative = np.bincount(instant, amounts).cumsum()
-    factors: Array = oldest + (1 - oldest) * cumulative[instant] / cumulative[-1]
-    return factors
+    return oldest + (1 - oldest) * cumulative[instant] / cumulative[-1]
 
 
 def exponential_decay(t0: Any, half_life: Any) -> Array:
