@@ -38,6 +38,7 @@ _READING: list[tuple[str, Any, str | None, str]] = [
     ("date", str, "YYYY-MM-DD", "For files that have only times of day."),
     ("date_order", str, "dmy|mdy", "Of dates such as 01/02/2024."),
     ("timezone", str, None, "Of times with no offset. Without it: the vendor's, else UTC."),
+    ("encoding", str, "NAME", "Of text that is not UTF-8, such as utf-16 or gbk."),
     ("decimal", str, ".|,", "The decimal mark."),
     ("bar_stamp", str, "start|end", "Which end of a bar its stamp is."),
     ("bar_length", str, "DURATION", "Of bars stamped with their start, such as 1m."),

@@ -119,6 +119,10 @@ def filled(batch: Batch, name: str) -> Array:
     return to_numpy(column.cast(pa.uint8()) if pa.types.is_boolean(column.type) else column)
 
 
+def not_utf8() -> str:
+    return f"it is not UTF-8 text. Name its encoding, as in {option('encoding', 'gbk')}"
+
+
 def cells(line: bytes, separator: str) -> list[str]:
     with suppress(csv.Error):
         text = line.decode(errors="replace").strip("\r\n")
@@ -244,5 +248,5 @@ class _Parser:
                     + (", so the file may be cut short" if number == rows[-1][0] else "")
                 )
             if "\ufffd" in line.decode(errors="replace"):
-                return InputError(f"line {number}: it is not UTF-8 text. Save the file as UTF-8")
+                return InputError(f"line {number}: {not_utf8()}")
         return InputError(f"lines {rows[0][0]} to {rows[-1][0]}: {error}")

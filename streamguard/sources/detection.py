@@ -71,8 +71,8 @@ def detected_format(file: RawFile) -> Format:
         if candidate.detect(file):
             return candidate
     raise unknown_format(
-        "it has no magic number that is known, and is not UTF-8 text. From a spreadsheet, save "
-        'it as "CSV UTF-8"'
+        "it has no magic number that is known, and is not UTF-8 text. Name another encoding as in "
+        f'{option("encoding", "utf-16")}, or from a spreadsheet save it as "CSV UTF-8"'
     )
 
 

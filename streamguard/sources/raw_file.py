@@ -1,4 +1,4 @@
-"""The bytes of a file, or of one member of a zip archive, unpacked."""
+"""The bytes of a file, or of one member of a zip archive, unpacked and with text as UTF-8."""
 
 import bz2
 import io
@@ -18,12 +18,14 @@ from typing import IO, Any
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.limits import MAX_LINE_BYTES
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START_BYTES = 1 << 14
 _STEP_BYTES = 1 << 20
+# Parquet, Arrow and DBN. An encoding that is given for a command's text files leaves these alone.
+_MAGIC_NUMBERS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"DBN\x01", b"DBN\x02", b"DBN\x03")
 
 
 def _by_arrow(codec: str, packed: IO[bytes]) -> IO[bytes]:
@@ -55,6 +57,7 @@ class RawFile:
     member: str | None = None  # within a zip archive
     alone: bool = True  # The archive holds no other ticks.
     base: Path = field(default_factory=Path.cwd)  # A cluster's workers run in other folders.
+    encoding: str | None = None  # of its text; None is UTF-8
 
     def __str__(self) -> str:
         return str(self.given) if self.alone else f"{self.given}/{self.member}"
@@ -82,6 +85,12 @@ class RawFile:
         with self.open() as stream:
             return stream.read(_START_BYTES).removeprefix(BYTE_ORDER_MARK)
 
+    def in_encoding(self, encoding: str | None) -> "RawFile":
+        """This file, with its text read in that encoding. A binary format stays as it is."""
+        if encoding is None or self.name.lower().endswith(".bi5"):
+            return self
+        return self if self.start.startswith(_MAGIC_NUMBERS) else replace(self, encoding=encoding)
+
     def beside(self, name: str) -> "RawFile | None":
         """The file of that name in the same folder, if there is one."""
         if self.member is None:
@@ -101,7 +110,13 @@ class RawFile:
                     stream = stack.enter_context(zipfile.ZipFile(stream).open(self.member))
                 except RuntimeError as error:  # It is encrypted, or packed in a rare way.
                     raise InputError(f"{error}. Unzip it first") from None
-            yield self._unpacker(stream) if self._unpacker else stream
+            stream = self._unpacker(stream) if self._unpacker else stream
+            if self.encoding is not None:
+                text = pa.transcoding_input_stream(
+                    pa.PythonFile(stream, "r"), self.encoding, "utf-8"
+                )
+                stream = io.BufferedReader(text)
+            yield stream
 
     @contextmanager
     def seekable(self) -> Iterator[pa.NativeFile]:
@@ -160,5 +175,9 @@ def blaming(file: object) -> Iterator[None]:
         raise InputError(f"{file}: {error}") from None
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"{file}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{file}: its text is in another encoding: {error}. Name that with {option('encoding')}"
+        ) from None
     except _DAMAGE as error:
         raise InputError(f"{file}: the file is cut short or damaged: {error}") from None

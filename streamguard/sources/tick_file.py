@@ -105,6 +105,7 @@ def find_files(
     files, paired = [], set()
     for found in expand([names] if isinstance(names, str | os.PathLike) else names):
         with blaming(found):
+            found = found.in_encoding(reader.encoding)
             form = chosen or detected_format(found)
             if found.path.stat().st_size == 0 and not form.may_be_empty:
                 raise InputError("the file is empty")

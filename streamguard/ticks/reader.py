@@ -67,6 +67,7 @@ class TickReader:
     price_scale: float | None = None  # what Dukascopy multiplied the prices by
     with_market: bool = False  # A vendor's symbols become MARKET:SYMBOL.
     overlap: str | None = None  # Trades among others are more trades ("add") or repeats ("skip").
+    encoding: str | None = None  # of text files; None is UTF-8
 
     def __post_init__(self) -> None:
         self._check_options()
@@ -101,6 +102,12 @@ class TickReader:
             raise InputError(
                 f"{option('price_scale')} must be above 0 and up to 1e12: {self.price_scale}"
             )
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"unknown encoding {self.encoding!r}. Name one like utf-16, gbk or cp1252"
+            ) from None
         if self.date is not None:
             try:
                 self.date = datetime.date.fromisoformat(str(self.date)).isoformat()
