@@ -1,4 +1,4 @@
-"""What a training set claims about itself. `proof` tests the claims."""
+"""What a training set claims about itself. `verify` tests the claims."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,13 +14,15 @@ from streamguard import __version__
 from streamguard.core.arrow import present, to_numpy, whole
 from streamguard.core.times import format_duration, format_time, optional_time
 from streamguard.spec.spec import Weights, spelled_out
+from streamguard.store.head import Commit
 from streamguard.store.snapshot import Snapshot
 
 METADATA_KEY = b"streamguard.certificate"
+FORMAT = 2
 
 
 class Certificate(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = 1
+    format: int = 1  # What is written now is FORMAT.
     store_id: str
     snapshot: int
     snapshot_sha256: str
@@ -33,6 +35,8 @@ class Certificate(msgspec.Struct, frozen=True, kw_only=True):
     weights: dict[str, Any]
     rows: int
     left_out: dict[str, int]
+    # Samples that were taken and are not yet stored, so that no set and no other count has them.
+    unfinished: dict[str, int] = {}
     unstamped_sources: list[str]
     unnumbered_sources: list[str]
     spec: dict[str, Any]
@@ -51,6 +55,7 @@ def describe(
 ) -> Certificate:
     spec, commit = snapshot.spec, snapshot.commit
     return Certificate(
+        format=FORMAT,
         store_id=commit.store_id,
         snapshot=commit.snapshot,
         snapshot_sha256=snapshot.sha256,
@@ -63,6 +68,7 @@ def describe(
         weights=spelled_out(weights),
         rows=rows,
         left_out=left_out,
+        unfinished=_unfinished(commit),
         unstamped_sources=commit.unstamped_sources,
         unnumbered_sources=commit.unnumbered_sources,
         spec=snapshot.head.spec_tables,
@@ -74,6 +80,14 @@ def describe(
             "pyarrow": pa.__version__,
         },
     )
+
+
+def _unfinished(commit: Commit) -> dict[str, int]:
+    """Each commit writes these two tables afresh, so its own record has their sizes for good."""
+    return {
+        table: sum(segment.rows for segment in commit.added if segment.table == table)
+        for table in ("open_labels", "waiting")
+    }
 
 
 class RowHash:

@@ -110,8 +110,9 @@ def certificate_faults(pinned: Snapshot, export: Export) -> Iterator[str]:
             yield f"fold {claims.fold} does not have the certificate's cutoff and snapshot"
     weights = convert(claims.weights, Weights)
     true = training_claims(pinned, cutoff, claims.fold, weights)
+    unchecked = {"versions", "content_sha256"}
+    if claims.format == 1 and not claims.unfinished:  # It was written before that was counted.
+        unchecked |= {"format", "unfinished"}
     for name in Certificate.__struct_fields__:
-        if name not in ("versions", "content_sha256") and getattr(claims, name) != getattr(
-            true, name
-        ):
+        if name not in unchecked and getattr(claims, name) != getattr(true, name):
             yield f"the certificate's {name} should be {getattr(true, name)}"
