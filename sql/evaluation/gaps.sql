@@ -1,5 +1,9 @@
--- One symbol's gaps, each from the valid quote before it to the one after.
-SELECT epoch_ns(g.start_time) AS start_time, epoch_ns(g.end_time) AS end_time
+-- Some symbols' gaps, each from the valid quote before it to the one after.
+SELECT
+    list_position($symbols, g.symbol) - 1 AS position,
+    g.start_time,
+    g.end_time,
+    g.cause = 'unexplained' AS unexplained
 FROM $stored_gaps AS g
-WHERE g.symbol = $symbol
-ORDER BY g.end_time, g.start_time;
+WHERE g.symbol IN $symbols
+ORDER BY position, g.end_time, g.start_time;

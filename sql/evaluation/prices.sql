@@ -1,10 +1,14 @@
--- One symbol's accepted quotes in order. Where trades give the price, each has no spread or size.
+-- Some symbols' accepted quotes in order, with those that were ignored as jumps. Where trades give
+-- the price, each has no spread or size.
 SELECT
-    epoch_ns(t.time) AS time,
-    if($from_trades, t.price, t.bid) AS bid,
-    if($from_trades, t.price, t.ask) AS ask,
+    list_position($symbols, t.symbol) - 1 AS position,
+    t.time,
+    if($price_kind = 1, t.price, t.bid) AS bid,
+    if($price_kind = 1, t.price, t.ask) AS ask,
     t.bid_size,
-    t.ask_size
+    t.ask_size,
+    coalesce(t.reason, 0) = 0 AS accepted
 FROM $stored_ticks AS t
-WHERE t.symbol = $symbol AND coalesce(t.kind, 0) = $from_trades::INTEGER AND coalesce(t.reason, 0) = 0
-ORDER BY t.seq;
+WHERE t.symbol IN $symbols AND coalesce(t.kind, 0) = $price_kind
+    AND (coalesce(t.reason, 0) = 0 OR t.reason = list_position($reasons, 'jump'))
+ORDER BY position, t.seq;

@@ -53,6 +53,13 @@ def evaluate(
         float | None, _in(_TRADING, "A round trip's cost, in place of the quoted spread.")
     ] = None,
     fee_bps: Annotated[float, _in(_TRADING, "Added for each side.")] = 0.0,
+    latency: Annotated[
+        str, _in(_TRADING, "From a decision to its fill.", metavar="DURATION")
+    ] = "10ms",
+    fills: Annotated[
+        str,
+        _in(_TRADING, "`standing` trusts quotes to be firm.", metavar="both|standing"),
+    ] = "both",
     size: Annotated[float | None, _in(_TRADING, "Of a trade, to compare with the quotes.")] = None,
     min_trade_share: Annotated[
         float, _in(_TRADING, "The strongest signals, traded even if they do not cover the cost.")
@@ -75,13 +82,15 @@ def evaluate(
         _in(_TABLE, "What made its features, to audit.", metavar="FILE.py:NAME|QUERY.sql"),
     ] = None,
     ticks: Annotated[list[Path] | None, _in(_TABLE, "The pipeline's input. Repeatable.")] = None,
-    store: Annotated[Path | None, _in(_TABLE, "A store that its features came from.")] = None,
+    store: Annotated[Path | None, _in(_TABLE, "The store whose ticks it came from.")] = None,
     trial_log: Annotated[Path | None, _in(_TABLE, "A folder to count trials in.")] = None,
+    snapshot: Annotated[int | None, Option(help="Read this earlier snapshot of the store.")] = None,
 ) -> None:
     """Deploy, fix or shelve a model: the leakage gap, the edge after costs, and a report."""
     require_ml_extra("evaluate")
     from streamguard.audit.audit import audit_pipeline
     from streamguard.evaluation.evaluate import evaluate
+    from streamguard.store.reader import Store
 
     if output is not None:
         report_path(output)
@@ -89,6 +98,9 @@ def evaluate(
         raise InputError(f"--cpcv is {cpcv!r}; write the groups and test groups, as in 6,2")
     if (pipeline is None) != (ticks is None):
         raise InputError("--pipeline and --ticks go together")
+    if snapshot is not None and source.is_file() and store is None:
+        raise InputError("--snapshot is of a store. With a table, give --store too")
+    references = {"estimator": estimator, "pipeline": pipeline, "ticks": ticks}
     # What a user's code prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
         model, audit = _estimator(estimator), None
@@ -97,12 +109,14 @@ def evaluate(
                 audit = audit_pipeline(load_pipeline(pipeline), ticks, seed=seed, progress=progress)
         with progress_bar("fitting") as progress:
             result = evaluate(
-                source,
+                source if source.is_file() else Store(source, snapshot),
                 model,
                 features=features,
                 target=target,
                 cost_bps=cost_bps,
                 fee_bps=fee_bps,
+                latency=latency,
+                fills=fills,
                 size=size,
                 min_trade_share=min_trade_share,
                 margin=margin,
@@ -116,12 +130,13 @@ def evaluate(
                 embargo=embargo,
                 horizon=horizon,
                 audit=audit,
-                store=store,
+                store=None if store is None else Store(store, snapshot),
                 trial_log=trial_log,
                 seed=seed,
                 n_jobs=jobs,
                 scheduler=scheduler,
                 progress=progress,
+                _references={name: value for name, value in references.items() if value},
             )
     if output is not None:
         result.save_report(output)

@@ -10,6 +10,7 @@ from streamguard.evaluation.findings import Estimate
 MOST_BLOCKS, FEWEST_BLOCKS = 40, 10
 HORIZONS_IN_A_BLOCK = 5
 _RESAMPLES = 2_000
+_FEWEST_HORIZONS = 5
 
 
 class Blocks:
@@ -24,6 +25,7 @@ class Blocks:
         room = len(instants) // (HORIZONS_IN_A_BLOCK * self.label_span)
         self.count = int(np.clip(room, 1, MOST_BLOCKS))
         self.of_row = position * self.count // len(instants)
+        self._horizon_of_row = position // self.label_span
         chances = np.full(self.count, 1 / self.count)
         drawn = np.random.default_rng(seed).multinomial(self.count, chances, _RESAMPLES)
         # The first row is the sample itself.
@@ -36,6 +38,14 @@ class Blocks:
         counts = self.copies @ self.sums(rows)
         means = (self.copies @ self.sums(rows, values))[counts > 0] / counts[counts > 0]
         return self.interval(means, int(np.count_nonzero(self.sums(rows))))
+
+    def is_clearly_negative(self, rows: Array, values: Array) -> bool:
+        """For data too short for an interval: Student's t at 99.5%, over sums of one horizon."""
+        horizon = np.unique(self._horizon_of_row[rows], return_inverse=True)[1]
+        if len(sums := np.bincount(horizon, values)) < _FEWEST_HORIZONS:
+            return False
+        reach = stdtrit(len(sums) - 1, 0.995) * sums.std(ddof=1) / np.sqrt(len(sums))
+        return bool(sums.mean() + reach < 0)
 
     def interval(self, values: Array, blocks: int) -> Estimate:
         """95%, from a statistic of each row of `copies`, to which this many blocks contribute.

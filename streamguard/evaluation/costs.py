@@ -6,46 +6,64 @@ import numpy as np
 
 from streamguard.core.arrow import Array, rows_by_code
 from streamguard.core.errors import InputError, option
-from streamguard.evaluation.dataset import Dataset
+from streamguard.evaluation.fills import Fills, Prices
 
 _MOST_UNQUOTED = 0.05
 
 
 @dataclass(frozen=True)
 class Costs:
-    """In basis points a round trip, for each row."""
+    """In basis points a round trip."""
 
-    expected: Array  # from the entry quote alone, which is all that a decision may read
-    paid: Array
-    basis: str
+    stated_bps: float | None
+    fee_bps: float
+    usual_spread_bps: Array  # of each row's symbol
+
+    @property
+    def basis(self) -> str:
+        fees = f", plus fees of {self.fee_bps:g} bps a side" if self.fee_bps else ""
+        if self.stated_bps is None:
+            return f"half the quoted spread at entry and half at exit{fees}"
+        return f"a stated {self.stated_bps:g} bps a round trip{fees}"
+
+    def expected(self, prices: Prices) -> Array:
+        """For every row, as known when it is decided."""
+        return self._at(prices.seen_spread_bps, np.arange(len(self.usual_spread_bps)))
+
+    def paid(self, fills: Fills, rows: Array) -> Array:
+        return (self._at(fills.entry_spread_bps, rows) + self._at(fills.exit_spread_bps, rows)) / 2
+
+    def _at(self, spreads: Array, rows: Array) -> Array:
+        if self.stated_bps is not None:
+            return np.full(len(rows), self.stated_bps + 2 * self.fee_bps)
+        # Nobody trades for free at a locked quote, so it counts as the symbol's usual spread.
+        quoted = np.where(_is_quoted(spreads[rows]), spreads[rows], self.usual_spread_bps[rows])
+        return quoted + 2 * self.fee_bps
 
 
-def round_trip_costs(data: Dataset, cost_bps: float | None, fee_bps: float) -> Costs:
-    fees = f", plus fees of {fee_bps:g} bps a side" if fee_bps else ""
+def round_trip_costs(
+    prices: Prices, symbol: Array, cost_bps: float | None, fee_bps: float
+) -> Costs:
+    usual = np.zeros(len(symbol))
     if cost_bps is not None:
-        flat = np.full(len(data), cost_bps + 2 * fee_bps)
-        return Costs(flat, flat, f"a stated {cost_bps:g} bps a round trip{fees}")
-    if data.quotes is not None:
-        spreads = np.stack([data.quotes.entry_spread_bps, data.quotes.exit_spread_bps])
-        share = float((~(spreads >= 0)).any(axis=0).mean())
-        if share > _MOST_UNQUOTED and not np.isnan(spreads).all():
-            raise InputError(
-                f"the quoted spread is missing or negative in {share:.0%} of the rows, and at most "
-                f"{_MOST_UNQUOTED:.0%} are filled in. Repair it, or state "
-                f"{option('cost_bps')}"
-            )
-    if data.quotes is None or not (data.quotes.entry_spread_bps > 0).any():
+        return Costs(cost_bps, fee_bps, usual)
+    if not (quoted := _is_quoted(prices.seen_spread_bps)).any():
         raise InputError(
             "this data has no quoted spread, and trading is never free. State the cost of a round "
             f"trip with {option('cost_bps')}, or give a table the column entry_spread_bps"
         )
-    entry, leave = data.quotes.entry_spread_bps.copy(), data.quotes.exit_spread_bps.copy()
-    quoted = np.isfinite(entry) & (entry > 0)
-    for rows in rows_by_code(data.symbol):
-        # Nobody trades for free at a locked quote, so it counts as the symbol's usual spread.
+    for fills in prices.fills.values():
+        share = 1 - ((fills.entry_spread_bps >= 0) & (fills.exit_spread_bps >= 0)).mean()
+        if share > _MOST_UNQUOTED:
+            raise InputError(
+                f"the quoted spread is missing or negative in {share:.0%} of the rows, and at most "
+                f"{_MOST_UNQUOTED:.0%} are filled in. Repair it, or state {option('cost_bps')}"
+            )
+    for rows in rows_by_code(symbol):
         own = rows[quoted[rows]]
-        usual = np.median(data.quotes.entry_spread_bps[own if len(own) else quoted])
-        for spreads in (entry, leave):
-            spreads[rows[~(np.isfinite(spreads[rows]) & (spreads[rows] > 0))]] = usual
-    basis = f"half the quoted spread at entry and half at exit{fees}"
-    return Costs(entry + 2 * fee_bps, (entry + leave) / 2 + 2 * fee_bps, basis)
+        usual[rows] = np.median(prices.seen_spread_bps[own if len(own) else quoted])
+    return Costs(None, fee_bps, usual)
+
+
+def _is_quoted(spreads: Array) -> Array:
+    return np.asarray(np.isfinite(spreads) & (spreads > 0))

@@ -6,22 +6,12 @@ import numpy as np
 
 from streamguard.core.arrow import Array
 from streamguard.core.errors import InputError
+from streamguard.evaluation.outliers import tamed
 from streamguard.spec.spec import Weights
 from streamguard.validation.weights import sample_weights
 
 IN_BPS = 1e4
 FEWEST_ROWS = 100
-_FLAT = 1e-12
-
-
-@dataclass
-class Quotes:
-    """What the market showed when each row's position opened and closed."""
-
-    entry_spread_bps: Array
-    exit_spread_bps: Array
-    bid_size: Array  # at entry; NaN where it is not known
-    ask_size: Array
 
 
 @dataclass
@@ -39,20 +29,24 @@ class Dataset:
     symbol: Array  # positions in `symbol_names`
     symbol_names: list[str]
     ret: Array
-    labelled: Array  # False for a censored row, which is traded, but not learned from or scored
-    quotes: Quotes | None
+    label: Array
+    labelled: Array  # False for a row that is traded, but not learned from or scored
+    ended: Array  # True for those of them whose symbol ended
+    left_out: Array  # True for those of them that a table lacks, though its store has their label
+    blind: Array  # True for those of them whose features are not known
     embargo: int
     walk_forward_embargo: int
     train_window: int | None = None
     weights: Weights = field(default_factory=Weights)
-    attribution: Array | None = None
+    row_weights: Array | None = None  # in place of the scheme: attribution, or a table's own
     spec_sha256: str | None = None
+    has_hours: bool = False
     dropped_rows: int = 0
+    wrong_returns: int | None = None  # of a table, by its store's prices
     is_pandas: bool = False
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.label = (np.sign(self.ret) * (np.abs(self.ret) > _FLAT)).astype(np.int8)
         labels = self.label[self.labelled]
         require_enough_rows(len(labels))
         if labels.min() == labels.max():
@@ -65,6 +59,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.t0)
+
+    @property
+    def censored(self) -> Array:
+        return np.asarray(~(self.labelled | self.ended | self.left_out))
 
     def _keep_varying_features(self) -> None:
         missing = ~np.isfinite(self.X)
@@ -93,18 +91,17 @@ class Dataset:
 
     def weights_within(self, rows: Array) -> Array:
         """Training weights from these rows alone, so that no test label shapes them."""
-        by_attribution = self.weights.scheme == "attribution"
         weights = sample_weights(
             self.t0[rows],
             self.t1[rows],
             symbol=self.symbol[rows],
-            weight="equal" if by_attribution else self.weights.scheme,
+            weight=self.weights.scheme if self.row_weights is None else "equal",
             decay=self.weights.decay,
             oldest=self.weights.oldest,
             half_life=self.weights.half_life and int(self.weights.half_life),
         )
-        if by_attribution and self.attribution is not None and self.attribution[rows].any():
-            weights = weights * self.attribution[rows]
+        if self.row_weights is not None and self.row_weights[rows].any():
+            weights = weights * tamed(self.row_weights[rows])
         return np.asarray(weights / weights.mean())
 
 

@@ -12,7 +12,7 @@ from streamguard.core.arrow import TIME, Array, make_table, to_arrow
 from streamguard.core.files import replace_durably
 from streamguard.evaluation import findings_text
 from streamguard.evaluation.dataset import Dataset
-from streamguard.evaluation.findings import Decision, Findings, Verdict
+from streamguard.evaluation.findings import Decision, Findings, Pricing, Verdict
 from streamguard.evaluation.findings_text import summary
 from streamguard.evaluation.trading import RoundTrips
 from streamguard.validation.splitters import Splitter
@@ -29,7 +29,7 @@ class Exhibits:
     data: Dataset
     tested: Array  # this and the rest are of walk-forward
     score: Array
-    trades: RoundTrips
+    trades: dict[Pricing, RoundTrips]  # the main pricing first
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,25 +52,33 @@ class Evaluation:
         return self.decision.conditions
 
     @property
+    def assumptions(self) -> list[str]:
+        """What the verdict takes on trust."""
+        return self.decision.assumptions
+
+    @property
     def predictions(self) -> pa.Table:
         """Each walk-forward test row, with the position opened on it (or 0) and what that made."""
-        data, trades = self.exhibits.data, self.exhibits.trades
-        side, cost, net = np.zeros(len(data), np.int8), np.zeros(len(data)), np.zeros(len(data))
-        side[trades.rows], cost[trades.rows], net[trades.rows] = (
-            trades.side,
-            trades.cost,
-            trades.net,
-        )
+        data, by_pricing = self.exhibits.data, self.exhibits.trades
+        trades = next(iter(by_pricing.values()))
+
+        def by_row(values: Array) -> pa.Array:
+            column = np.zeros(len(data), values.dtype)
+            column[trades.rows] = values
+            return to_arrow(column)
+
         columns = {
             "t0": to_arrow(data.wall_time, TIME),
             "symbol": pa.array(data.symbol_names).take(to_arrow(data.symbol)),
-            "censored": to_arrow(~data.labelled),
+            "censored": to_arrow(data.censored | data.ended),
             "ret": to_arrow(data.ret),
             "score": to_arrow(self.exhibits.score),
-            "side": to_arrow(side),
-            "cost_bps": to_arrow(cost),
-            "net_bps": to_arrow(net),
+            "side": by_row(trades.side),
+            "cost_bps": by_row(trades.cost),
+            "net_bps": by_row(trades.net),
         }
+        if len(by_pricing) > 1:
+            columns |= {f"{name}_net_bps": by_row(own.net) for name, own in by_pricing.items()}
         return make_table(columns).take(to_arrow(self.exhibits.tested))
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Which features are proven to read only the past.
+"""What is known of whether each feature reads only the past.
 
-A small leak scores just like a real edge, so no score can settle this. A feature is proven when
-its values are those that a store computed, or those that a pipeline audit passed.
+A small leak scores just like a real edge, so no score can settle this. What a store computes from
+its spec is proven. Of a user's own code, the most that can be said is that no leak was found.
 """
 
 from collections.abc import Sequence
@@ -9,31 +9,36 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamguard.audit.reports import ROWS
-from streamguard.core.arrow import to_mask
 from streamguard.core.errors import InputError
+from streamguard.core.times import format_time, parse_time
 from streamguard.evaluation.findings import Proof
-from streamguard.evaluation.from_table import numbers
-from streamguard.store.reader import Store
-from streamguard.validation.inputs import read_times
+from streamguard.evaluation.from_table import numbers, same_samples
+from streamguard.spec.spec import Spec
 
-_MOST_FLAT = 0.05  # A table may lack fewer by chance.
 CHOSEN_ROWS = "which rows exist depends on the future"
-FROM_STORE = Proof("store", "computed by the store")
+OUTSIDE_DATA = "its code holds data from outside its arguments"
+FROM_STORE = Proof("store", "proven", "computed by the store")
 
 
-def prove(
-    table: pa.Table, features: list[str], audits: Sequence[Any], store: Store | None
+def _unproven(detail: str) -> Proof:
+    return Proof("unproven", "unproven", detail)
+
+
+def _leaks(detail: str) -> Proof:
+    return Proof("leaks", "leaks", detail)
+
+
+def prove_table(
+    table: pa.Table, features: list[str], audits: Sequence[Any], spec: Spec | None, samples: Any
 ) -> dict[str, Proof]:
-    proofs = dict.fromkeys(features, Proof("unproven", "neither from a store nor audited"))
-    if store is not None:
-        shared = [name for name in features if name in store.spec.features]
-        samples = store.sql("FROM samples")
-        _refuse_dropped_flat_rows(table, samples)
+    """`spec` and `samples` are those of the table's store, if it has one."""
+    proofs = dict.fromkeys(features, _unproven("neither from a store nor audited"))
+    if spec is not None:
+        shared = [name for name in features if name in spec.features]
         for name, problem in _mismatches(table, samples, shared).items():
-            proofs[name] = Proof("unproven", f"{problem} the store's") if problem else FROM_STORE
+            proofs[name] = _unproven(f"{problem} the store's") if problem else FROM_STORE
     for audit in audits:
         if not all(hasattr(audit, part) for part in ("leaks", "passed", "untested", "output")):
             raise InputError("audit must be what sg.audit(pipeline, ticks) returned")
@@ -41,52 +46,43 @@ def prove(
         passed = [name for name in open_questions if name in audit.passed]
         for name, problem in _mismatches(table, audit.output, passed).items():
             proofs[name] = (
-                Proof("unproven", f"{problem} the audited output")
+                _unproven(f"{problem} the audited output")
                 if problem
-                else Proof("audited", "passed a pipeline audit")
+                else Proof("audited", "no leak found", "passed a pipeline audit")
             )
         for name in open_questions:
             if name in audit.untested:
-                proofs[name] = Proof("unproven", "the audit could not test it")
+                proofs[name] = _unproven("the audit could not test it")
         if ROWS in audit.leaks:
-            chosen = Proof("leaks", f"{CHOSEN_ROWS}: {audit.leaks[ROWS]}")
+            chosen = _leaks(f"{CHOSEN_ROWS}: {audit.leaks[ROWS]}")
             proofs |= dict.fromkeys(set(features) & set(audit.output.column_names), chosen)
-        proofs |= {n: Proof("leaks", str(audit.leaks[n])) for n in features if n in audit.leaks}
+        proofs |= {n: _leaks(str(audit.leaks[n])) for n in features if n in audit.leaks}
     return proofs
 
 
-def _refuse_dropped_flat_rows(table: pa.Table, samples: pa.Table) -> None:
-    """It is the commonest way to select on the future, and a store's labels can reveal it."""
-    if "ret" not in table.column_names or not numbers(table, "ret").all():
-        return
-    own, stored = (read_times(rows["t0"], "t0").values for rows in (table, samples))
-    alongside = (stored >= own.min()) & (stored <= own.max())
-    if "symbol" in table.column_names:
-        alongside &= to_mask(pc.is_in(samples["symbol"], table["symbol"].unique()))
-    flat = np.count_nonzero(numbers(samples, "ret")[alongside] == 0)
-    if flat > _MOST_FLAT * alongside.sum() and not _mismatches(table, samples, ["ret"])["ret"]:
-        raise InputError(
-            f"the table has the store's returns, but none of its {flat:,} flat rows. Nobody knows "
-            "at t0 that a row will be flat, so dropping them selects on the future. Keep them"
+def of_stored_feature(spec: Spec, name: str, test_start: int) -> Proof:
+    """For a feature with the values that its store computed, which is tested from `test_start`."""
+    feature: Any = spec.features[name]
+    if feature.code_sha256 is None:
+        return FROM_STORE
+    start, fitted_until = format_time(test_start), getattr(feature, "fitted_until", None)
+    if fitted_until is not None and parse_time(fitted_until) > test_start:
+        return _unproven(
+            f"{OUTSIDE_DATA}, fitted until {fitted_until}, and testing starts at {start}"
         )
+    if fitted_until is None and getattr(feature, "outside_data", False):
+        return _unproven(
+            f"{OUTSIDE_DATA}, which may come from the test period that starts at {start}"
+        )
+    fitted = f", with data said to be fitted until {fitted_until}" if fitted_until else ""
+    return Proof("custom", "no leak found", f"custom code that was handed only the past{fitted}")
 
 
 def _mismatches(table: pa.Table, reference: pa.Table, names: list[str]) -> dict[str, str | None]:
     """For each column, how it departs from the reference row of the same t0 and symbol."""
     if not names or not len(reference):
         return dict.fromkeys(names, "its rows are not in")
-    by_symbol = "symbol" in table.column_names and "symbol" in reference.column_names
-
-    def keys(rows: pa.Table, side: str) -> pa.Table:
-        columns = {"t0": read_times(rows["t0"], "t0").values, side: np.arange(len(rows))}
-        return pa.table(
-            columns | ({"symbol": rows["symbol"].cast(pa.string())} if by_symbol else {})
-        )
-
-    pairs = keys(table, "own").join(
-        keys(reference, "other"), ["t0", "symbol"] if by_symbol else "t0", join_type="inner"
-    )
-    own, other = pairs["own"].to_numpy(), pairs["other"].to_numpy()
+    own, other = same_samples(table, reference)
     found: dict[str, str | None] = {}
     for name in names:
         values = numbers(table, name)[own]

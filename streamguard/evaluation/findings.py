@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Verdict = Literal["deploy", "fix", "shelve"]
+Pricing = Literal["standing", "next", "table"]
 
 
 class Estimate(Struct, frozen=True):
@@ -26,7 +27,8 @@ class Estimate(Struct, frozen=True):
 
 
 class Proof(Struct, frozen=True):
-    status: Literal["store", "audited", "unproven", "leaks"]
+    status: Literal["store", "custom", "audited", "unproven", "leaks"]
+    claim: Literal["proven", "no leak found", "unproven", "leaks"]
     detail: str
 
 
@@ -34,6 +36,8 @@ class Sample(Struct, frozen=True):
     rows: int  # with a label
     effective_sample_size: float
     censored_rows: int
+    ended_rows: int  # of symbols whose quotes ended before the label did
+    left_out_rows: int  # a store's labelled samples that its table lacks, which are traded too
     dropped_rows: int
     flat_share: float
     symbols: int
@@ -68,19 +72,45 @@ class Capacity(Struct, frozen=True):
 
 
 class Edge(Struct, frozen=True):
-    """Walk-forward, for each round trip."""
+    """Walk-forward, for each round trip, under one pricing."""
 
+    pricing: Pricing
+    counts: bool  # toward the verdict
     round_trips: int
-    round_trips_per_day: float
+    round_trips_per_day: float | None  # None from less than a day
     gross_bps: Estimate
     cost_bps: float
     net_bps: Estimate
-    beyond_drift_bps: Estimate  # gross, less each side's share of the mean return of all test rows
+    beyond_drift_bps: Estimate  # gross, less what each side would earn at any time
     break_even_cost_bps: float
     later_half_net_bps: float
+    trimmed_net_bps: Estimate  # without the best 1% of the round trips
+    trimmed_cost_bps: float
+    clearly_loses: bool
+    quoted_spread_bps: float | None
+    bounce_bps: float | None  # the spread that trade prices show
     caught_by_gaps: int
     caught_by_gaps_net_bps: float  # in total
+    in_ended_symbols: int
+    in_ended_symbols_net_bps: float  # in total
+    assumed_to_lose: int  # since their signals are not known
+    over_unexplained_moves: int
     capacity: Capacity | None
+
+
+class AtLatency(Struct, frozen=True):
+    """The walk-forward positions, filled this much after they were decided."""
+
+    latency: str
+    net_bps: dict[Pricing, Estimate]
+
+
+class Subtotal(Struct, frozen=True):
+    """The walk-forward positions of one symbol, or of one hour of the day."""
+
+    name: str
+    round_trips: int
+    net_bps: dict[Pricing, float]  # for each round trip
 
 
 class Daily(Struct, frozen=True):
@@ -106,6 +136,7 @@ class SelectionBias(Struct, frozen=True):
     sharpe: float | None = None
     probabilistic_sharpe: float | None = None
     deflated_sharpe: float | None = None
+    other_deflated_sharpe: float | None = None  # under the pricing of `other_edge`
     minimum_track_record_days: float | None = None
     pbo: float | None = None
     probability_of_loss: float | None = None
@@ -123,6 +154,22 @@ class FeatureScore(Struct, frozen=True):
     only_under_shuffling: bool
 
 
+class Provenance(Struct, frozen=True, kw_only=True):
+    """What a reviewer needs to get the same findings."""
+
+    command: str
+    estimator: str
+    estimator_settings: dict[str, str]
+    seed: int
+    versions: dict[str, str]
+    table_sha256: str | None = None  # of the values that were used
+    store: str | None = None
+    snapshot: int | None = None
+    snapshot_sha256: str | None = None
+    spec_sha256: str | None = None
+    spec_in_words: list[str] = []
+
+
 class Findings(Struct, frozen=True, kw_only=True):
     source: str
     model: str
@@ -131,11 +178,17 @@ class Findings(Struct, frozen=True, kw_only=True):
     schemes: dict[str, SchemeScore]
     leakage_gap: float  # shuffled less walk-forward AUC
     edge: Edge | None  # None if the model never traded
-    daily: Daily
+    other_edge: Edge | None  # of the same positions, under the second pricing if there is one
+    latency: str | None  # None for a table without a store
+    by_latency: list[AtLatency]
+    by_symbol: list[Subtotal]  # from the largest total gain to the largest loss
+    by_hour: list[Subtotal]
+    daily: Daily | None  # None from less than a day
     selection: SelectionBias
     features: list[FeatureScore]  # the most important first
     rank_agreement: float | None
     notes: list[str]
+    provenance: Provenance
 
 
 class Check(Struct, frozen=True):
@@ -150,4 +203,5 @@ class Decision(Struct, frozen=True):
     headline: str
     reasons: list[str]
     conditions: list[str]
+    assumptions: list[str]  # what was taken on trust
     checks: list[Check]

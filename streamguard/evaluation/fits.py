@@ -9,6 +9,7 @@ from streamguard.core.arrow import Array
 from streamguard.evaluation.auc import auc
 from streamguard.evaluation.dataset import IN_BPS, Dataset
 from streamguard.evaluation.models import Model, fit_model
+from streamguard.evaluation.outliers import tamed
 
 _PROBED_ROWS = 5_000
 
@@ -43,7 +44,7 @@ class Prediction:
 def run_fit(job: Job, fit: Fit) -> Prediction:
     data, train, test = job.data, np.flatnonzero(fit.train), np.flatnonzero(fit.test)
     random = np.random.default_rng([job.seed, len(train), int(test[0])])
-    ret_bps = data.ret[train] * IN_BPS
+    ret_bps = tamed(data.ret[train]) * IN_BPS
     y = ret_bps if job.learns_returns else data.label[train]
     labels = {"t0": data.t0[train], "t1": data.t1[train], "symbol": data.symbol[train]}
     by_name = data.is_pandas and hasattr(job.estimator, "steps")
@@ -69,7 +70,9 @@ def run_fit(job: Job, fit: Fit) -> Prediction:
     hurdle = 0.0 if job.min_trade_share == 1 else min(1.0, strongest)
     score = model.score(data.X[test])
     covered = cover(score, test)
-    side = (np.sign(covered) * (np.abs(covered) >= hurdle)).astype(np.int8)
+    side = np.sign(covered) * (np.abs(covered) >= hurdle)
+    # Where the signal cannot be known, the worst is assumed.
+    side = np.where(data.blind[test], np.where(data.ret[test] > 0, -1, 1), side).astype(np.int8)
     probed = _some(test[data.labelled[test]], random)
     importance = _importance(model, data, probed, random) if fit.with_importance else None
     return Prediction(score, side, importance)

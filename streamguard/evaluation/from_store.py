@@ -1,131 +1,91 @@
 """A store's samples, with the quotes at which each would have been traded."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import Array, from_text, present, rows_by_code, to_numpy
+from streamguard.core.arrow import Array, from_text, present, to_mask, to_numpy
 from streamguard.core.errors import InputError
-from streamguard.core.times import UNITS
-from streamguard.evaluation.dataset import FEWEST_ROWS, IN_BPS, Dataset, Quotes, require_enough_rows
+from streamguard.core.times import EARLIEST, UNITS
+from streamguard.evaluation.dataset import Dataset, require_enough_rows
+from streamguard.evaluation.fills import Orders, Prices, simulate_fills
 from streamguard.spec.hours import Calendar
-from streamguard.spec.spec import Label
 from streamguard.store import sql
-from streamguard.store.reader import Store
+from streamguard.store.snapshot import Snapshot
 from streamguard.store.status import notes
 from streamguard.store.training_set import Rows
 from streamguard.ticks.prices import price_source
-from streamguard.validation.triple_barrier import triple_barrier
 
+OPEN = "_open"  # the column that marks a sample which has not matured
 _DAY = UNITS["d"]
 
 
-def read_store(store: Store, features: list[str]) -> Dataset:
-    spec = store.spec
-    with store.reading() as snapshot, snapshot.connect([]) as connection:
-        calendar = snapshot.calendar
-        values = snapshot.bindings() | {"from_trades": str(price_source(spec).is_trades)}
+def due_samples(snapshot: Snapshot) -> pa.Table:
+    """Every sample whose horizon ends by the watermark, whatever became of its label.
 
-        def query(name: str, symbol: str | None = None) -> pa.Table:
-            text = sql.render(f"evaluation/{name}", values | {"symbol": sql.literal(symbol)})
-            return connection.sql(text).to_arrow_table()
+    One that is still open by then belongs to a symbol whose quotes have ended.
+    """
+    spec, calendar, watermark = snapshot.spec, snapshot.calendar, snapshot.commit.watermark
+    values = replace(snapshot, commit=snapshot.head.commit).bindings() | {
+        "pinned": sql.literal(snapshot.commit.snapshot),
+        "price_kind": sql.literal(price_source(spec).kind),
+    }
+    with snapshot.connect([]) as connection:
+        samples = connection.sql(sql.render("evaluation/samples", values)).to_arrow_table()
+    last = EARLIEST if watermark is None else calendar.to_trading(watermark) - spec.horizon
+    return samples[: np.searchsorted(calendar.to_trading(to_numpy(samples["t0"])), last, "right")]
 
-        samples = query("samples")
-        labelled = present(samples["ret"]) if len(samples) else np.zeros(0, bool)
-        remarks = notes(spec, snapshot.head.ledger())
-        if labelled.sum() < FEWEST_ROWS:
-            try:
-                require_enough_rows(int(labelled.sum()))
-            except InputError as error:
-                raise InputError(" ".join([f"{error}.", *remarks])) from None
-        wall_time = to_numpy(samples["t0"])
-        t0 = calendar.to_trading(wall_time)
-        t1 = np.where(labelled, calendar.to_trading(to_numpy(samples["t1"])), 0)
-        ret = to_numpy(samples["ret"]).copy()
-        scale = to_numpy(samples[spec.label.volatility or "ret"], null=np.nan)
-        codes, symbols = from_text(samples["symbol"])
-        quotes = Quotes(*np.empty((4, len(samples))))
-        for rows in rows_by_code(codes):
-            market = _Market(partial(query, symbol=symbols[codes[rows[0]]]), calendar)
-            opened = t0 + int(spec.label.entry_delay) if spec.label.entry_delay else t0
-            caught = rows[~labelled[rows]]
-            if len(caught):
-                t1[caught] = market.forced_exits(opened[caught], spec.label, scale[caught])
-            entry, leave = market.standing(opened[rows]), market.standing(t1[rows])
-            ret[rows] = np.where(
-                labelled[rows], ret[rows], market.mid[leave] / market.mid[entry] - 1
-            )
-            quotes.entry_spread_bps[rows] = market.spread[entry] / market.mid[entry] * IN_BPS
-            quotes.exit_spread_bps[rows] = market.spread[leave] / market.mid[entry] * IN_BPS
-            quotes.bid_size[rows] = market.bid_size[entry]
-            quotes.ask_size[rows] = market.ask_size[entry]
-    return Dataset(
-        name=store.path.name,
+
+def lacks_features(samples: pa.Table, features: list[str]) -> Array:
+    """The open samples, if they are without a feature that the store adds only at maturity."""
+    is_open = to_mask(samples[OPEN])
+    known = (present(samples[name]) for name in features)
+    return np.asarray(is_open & any(has.any() and not has[is_open].any() for has in known))
+
+
+def read_store(snapshot: Snapshot, features: list[str], latency: int) -> tuple[Dataset, Prices]:
+    spec, calendar, samples = snapshot.spec, snapshot.calendar, due_samples(snapshot)
+    labelled = present(samples["ret"]) if len(samples) else np.zeros(0, bool)
+    remarks = notes(spec, snapshot.head.ledger())
+    try:
+        require_enough_rows(int(labelled.sum()))
+    except InputError as error:
+        raise InputError(" ".join([f"{error}.", *remarks])) from None
+    wall_time, (codes, symbols) = to_numpy(samples["t0"]), from_text(samples["symbol"])
+    volatility = to_numpy(samples[spec.label.volatility or "ret"], null=np.nan)
+    orders = Orders(codes, symbols, wall_time, to_numpy(samples["t1"]), labelled, volatility)
+    prices, t1, ret = simulate_fills(snapshot, orders, latency)
+    t0 = calendar.to_trading(wall_time)
+    data = Dataset(
+        name=snapshot.root.name,
         feature_names=features,
         X=Rows(samples, features).X,
         wall_time=wall_time,
         day=_days(calendar, wall_time),
         t0=t0,
-        t1=t1,
+        t1=calendar.to_trading(t1),
         ends=t0 + spec.horizon,
         symbol=codes,
         symbol_names=symbols,
-        ret=ret,
+        ret=np.where(labelled, to_numpy(samples["ret"]), ret),
+        label=np.where(labelled, to_numpy(samples["label"]), np.int8(0)),
         labelled=labelled,
-        quotes=None if price_source(spec).is_trades else quotes,
+        ended=to_mask(samples[OPEN]),
+        left_out=np.zeros(len(samples), bool),
+        blind=lacks_features(samples, features),
         embargo=spec.embargo,
         walk_forward_embargo=spec.walk_forward_embargo,
         train_window=spec.walk_forward.train and int(spec.walk_forward.train),
         weights=spec.weights,
-        attribution=to_numpy(samples["attribution"]),
+        row_weights=(
+            to_numpy(samples["attribution"]) if spec.weights.scheme == "attribution" else None
+        ),
         spec_sha256=spec.sha256,
+        has_hours=spec.hours is not None,
         notes=remarks,
     )
-
-
-class _Market:
-    """One symbol's updates and gaps, on the trading clock."""
-
-    def __init__(self, query: Callable[[str], pa.Table], calendar: Calendar) -> None:
-        self._query, self._calendar = query, calendar
-        prices = query("prices")
-        time = calendar.to_trading(to_numpy(prices["time"]))
-        last_of_its_time = np.flatnonzero(np.append(np.diff(time), 1))
-        bid, ask, self.bid_size, self.ask_size = (
-            to_numpy(prices[name], null=np.nan)[last_of_its_time]
-            for name in ("bid", "ask", "bid_size", "ask_size")
-        )
-        self.time, self.mid, self.spread = time[last_of_its_time], (bid + ask) / 2, ask - bid
-
-    def standing(self, times: Array) -> Array:
-        return np.searchsorted(self.time, times) - 1
-
-    def forced_exits(self, opened: Array, label: Label, volatility: Array) -> Array:
-        """When censored positions close: at a barrier before the gap, else just after the gap."""
-
-        def barrier(bps: float | None, multiple: float | None) -> Array | float | None:
-            return np.fmax(multiple * volatility * IN_BPS, label.floor_bps) if multiple else bps
-
-        horizon = int(label.horizon) - int(label.entry_delay)
-        planned = triple_barrier(
-            self.time,
-            self.mid,
-            opened,
-            horizon=horizon,
-            take_profit_bps=barrier(label.take_profit_bps, label.take_profit_vol),
-            stop_loss_bps=barrier(label.stop_loss_bps, label.stop_loss_vol),
-        )["t1"]
-        exits = np.where(present(planned), to_numpy(planned), opened + horizon)
-        starts, ends = (
-            np.append(self._calendar.to_trading(to_numpy(column)), np.iinfo(np.int64).max - 1)
-            for column in self._query("gaps").columns
-        )
-        gap = np.searchsorted(ends, opened)
-        # A touch by the last quote before the gap ends the position 1 ns after that quote.
-        touched = exits < opened + horizon
-        return np.where(starts[gap] + touched < exits, ends[gap] + 1, exits)
+    return data, prices
 
 
 def _days(calendar: Calendar, times: Array) -> Array:

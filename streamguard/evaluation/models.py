@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from streamguard.core.arrow import Array
 from streamguard.core.errors import InputError
+from streamguard.evaluation.outliers import tame_range
 from streamguard.validation import bagging
 from streamguard.validation.inputs import optional_module
 
@@ -64,10 +65,16 @@ def prepared(estimator: Any, seed: int) -> Any:
     return model.set_params(**changes)
 
 
-def describe(estimator: Any) -> str:
-    """Every setting, in words that are the same in each run."""
-    settings = sorted((name, repr(value)) for name, value in estimator.get_params().items())
-    return re.sub(r" at 0x[0-9a-f]+", "", f"{type(estimator).__name__}{settings}")
+def settings(estimator: Any) -> dict[str, str]:
+    """Every one, in words that are the same in each run."""
+    return {name: as_code(value) for name, value in sorted(estimator.get_params().items())}
+
+
+def as_code(value: Any) -> str:
+    """On one line, and whole: scikit-learn would shorten a long estimator."""
+    is_shortened = type(value).__repr__ is BaseEstimator.__repr__
+    text = value.__repr__(N_CHAR_MAX=10**6) if is_shortened else repr(value)
+    return re.sub(r" at 0x[0-9a-f]+", "", re.sub(r"\n\s*", " ", text))
 
 
 def _takes_missing(estimator: Any) -> bool:
@@ -87,8 +94,11 @@ class Model:
     constant: float = 0.0
     medians: Array | None = None  # stand in for missing values
     columns: list[str] | None = None  # for a pipeline that may pick pandas columns by name
+    limits: Array | None = None  # of each column, if the training set had wild values
 
     def matrix(self, X: Array) -> Any:
+        if self.limits is not None:
+            X = np.clip(X, *self.limits)
         if self.medians is not None:
             X = np.where(np.isnan(X), self.medians, X)
         return (
@@ -126,7 +136,7 @@ def fit_model(
     """With `bag_labels` (`t0`, `t1` and `symbol`), an ensemble on sequential bootstraps."""
     if y.min() == y.max():
         return Model(None, float(y[0]))
-    model = Model(clone(estimator), columns=columns)
+    model = Model(clone(estimator), columns=columns, limits=tame_range(X))
     if not _takes_missing(estimator):
         model.medians = np.array([_median(column) for column in X.T])
     weighted = bagging.weight_keyword(estimator) is not None

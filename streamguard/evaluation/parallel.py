@@ -1,11 +1,12 @@
 """The one place from which fits are run."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from streamguard.core.workers import workers
 
@@ -25,7 +26,7 @@ def run_tasks(
     another backend. Each gets one thread wherever it runs, so that results are the same everywhere.
     """
     # BLAS has one limit for the whole process. Held here, no task that ends can lift it early.
-    with threadpool_limits(1):
+    with _one_thread():
         if scheduler is not None:
             with workers(scheduler) as cluster:
                 yield from cluster.results(
@@ -37,5 +38,15 @@ def run_tasks(
 
 
 def _alone(function: Callable[[Any, Any], Result], task: Any, shared: Any) -> Result:
-    with threadpool_limits(1):
+    with _one_thread():
         return function(shared, task)
+
+
+def _one_thread() -> Any:
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> Any:
+    """Finding them takes longer than a linear fit, and only an import brings a new one."""
+    return ThreadpoolController()

@@ -11,17 +11,13 @@ from streamguard.core.errors import InputError
 from streamguard.core.times import format_duration, format_time
 from streamguard.evaluation import overfitting
 from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, Blocks
-from streamguard.evaluation.dataset import IN_BPS, Dataset
+from streamguard.evaluation.dataset import Dataset
 from streamguard.evaluation.findings import (
-    Capacity,
-    Daily,
-    Edge,
     FeatureScore,
     Proof,
     Sample,
     SelectionBias,
 )
-from streamguard.evaluation.trading import RoundTrips
 from streamguard.validation.embargo import suggest_embargo
 
 _MOST_LAGS = 60
@@ -35,7 +31,9 @@ def sample(data: Dataset, uniqueness: Array, tested: Array, blocks: Blocks) -> S
     return Sample(
         rows=len(rows),
         effective_sample_size=float(uniqueness.sum()),
-        censored_rows=len(data) - len(rows),
+        censored_rows=int(data.censored.sum()),
+        ended_rows=int(data.ended.sum()),
+        left_out_rows=int(data.left_out.sum()),
         dropped_rows=data.dropped_rows,
         flat_share=float((data.label[rows] == 0).mean()),
         symbols=len(data.symbol_names),
@@ -64,82 +62,41 @@ def _autocorrelation(data: Dataset, rows: Array) -> tuple[list[int], list[float]
     return lags.tolist(), np.clip(correlation[lags], -1, 1).tolist()
 
 
-def edge(
-    data: Dataset, trades: RoundTrips, first_row: int, blocks: Blocks, days: int, size: float | None
-) -> Edge | None:
-    """`blocks` begin at `first_row`."""
-    count, net = len(trades.rows), trades.net
-    if count == 0:
-        return None
-    gross, caught = blocks.mean(trades.rows - first_row, trades.gross), ~data.labelled[trades.rows]
-    drift = data.ret[first_row:].mean() * IN_BPS
-    return Edge(
-        round_trips=count,
-        round_trips_per_day=count / days,
-        gross_bps=gross,
-        cost_bps=float(trades.cost.mean()),
-        net_bps=blocks.mean(trades.rows - first_row, net),
-        beyond_drift_bps=blocks.mean(trades.rows - first_row, trades.gross - trades.side * drift),
-        break_even_cost_bps=max(gross.value, 0.0),
-        later_half_net_bps=float(net[count // 2 :].mean()),
-        caught_by_gaps=int(caught.sum()),
-        caught_by_gaps_net_bps=float(net[caught].sum()),
-        capacity=_capacity(data, trades, size),
-    )
-
-
-def _capacity(data: Dataset, trades: RoundTrips, size: float | None) -> Capacity | None:
-    if data.quotes is None:
-        return None
-    offered, bid = data.quotes.ask_size[trades.rows], data.quotes.bid_size[trades.rows]
-    quoted = np.where(trades.side > 0, offered, bid)
-    if not len(quoted := quoted[np.isfinite(quoted)]):
-        return None
-    fits, median = np.quantile(quoted, [0.1, 0.5], method="lower").tolist()
-    return Capacity(median, fits, size, None if size is None else float((quoted < size).mean()))
-
-
-def daily(data: Dataset, trades: RoundTrips, tested: Array) -> Daily:
-    days = np.unique(data.day[tested])
-    net = np.bincount(np.searchsorted(days, data.day[trades.rows]), trades.net, len(days))
-    total = np.append(0, np.cumsum(net))
-    worst, fifth, median, best = np.quantile(net, [0, 0.05, 0.5, 1]).tolist()
-    return Daily(
-        days=days.astype("M8[D]").astype(str).tolist(),
-        net_bps=net.astype(float).tolist(),
-        mean=float(net.mean()),
-        deviation=float(net.std(ddof=len(net) > 1)),
-        worst=worst,
-        fifth_percentile=fifth,
-        median=median,
-        best=best,
-        losing_share=float((net < 0).mean()),
-        max_drawdown=float((np.maximum.accumulate(total) - total).max()),
-    )
-
-
-def chance(by_block: Array, days: int, trials: int, logged: bool, rivals: Array) -> SelectionBias:
-    """`rivals` holds periods by variants."""
+def chance(
+    by_block: list[Array], days: int | None, trials: int, logged: bool, rivals: Array
+) -> SelectionBias:
+    """`by_block` has the P&L under each pricing, and `rivals` holds periods by variants."""
     figures: dict[str, float | None] = {}
-    count, centred = len(by_block), by_block - by_block.mean()
-    if count >= FEWEST_BLOCKS and centred.any():
-        sharpe, scaled = float(by_block.mean() / by_block.std(ddof=1)), centred / centred.std()
-        shape = float((scaled**3).mean()), float((scaled**4).mean())
-        needed = overfitting.minimum_track_record(sharpe, *shape) * days / count
+    count, (main, *others) = len(by_block[0]), map(_sharpe_and_shape, by_block)
+    if main is not None:
+        sharpe, *shape = main
+        needed = overfitting.minimum_track_record(*main) * (days or math.inf) / count
         figures = {
             "sharpe": sharpe,
             "probabilistic_sharpe": overfitting.probabilistic_sharpe_ratio(sharpe, count, *shape),
-            "deflated_sharpe": overfitting.deflated_sharpe_ratio(
-                sharpe, count, *shape, trials=trials
-            ),
             "minimum_track_record_days": needed if math.isfinite(needed) else None,
         }
+    for name, own in zip(
+        ("deflated_sharpe", "other_deflated_sharpe"), (main, *others), strict=False
+    ):
+        if own is not None:
+            figures[name] = overfitting.deflated_sharpe_ratio(
+                own[0], count, *own[1:], trials=trials
+            )
     # CSCV's blocks must be no shorter than the bootstrap's.
     blocks = min(16, count, len(rivals) // 2) // 2 * 2
     if rivals.shape[1] > 1 and blocks >= 4:
         found = overfitting.cscv(rivals, blocks)
         figures |= {"pbo": found.pbo, "probability_of_loss": found.probability_of_loss}
     return SelectionBias(trials, logged, pbo_variants=rivals.shape[1], **figures)
+
+
+def _sharpe_and_shape(by_block: Array) -> tuple[float, float, float] | None:
+    centred = by_block - by_block.mean()
+    if len(by_block) < FEWEST_BLOCKS or not centred.any():
+        return None
+    sharpe, scaled = by_block.mean() / by_block.std(ddof=1), centred / centred.std()
+    return float(sharpe), float((scaled**3).mean()), float((scaled**4).mean())
 
 
 def features(proofs: dict[str, Proof], purged: Array, shuffled: Array) -> list[FeatureScore]:

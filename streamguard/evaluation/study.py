@@ -1,55 +1,81 @@
 """The predictions of every scheme, scored, traded and judged."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamguard.core.arrow import Array
 from streamguard.evaluation import statistics, trials
+from streamguard.evaluation.assumptions import assumptions
 from streamguard.evaluation.auc import auc, resampled_auc
 from streamguard.evaluation.block_bootstrap import Blocks
 from streamguard.evaluation.costs import Costs
 from streamguard.evaluation.evaluation import Evaluation, Exhibits
+from streamguard.evaluation.fills import Prices
 from streamguard.evaluation.findings import (
     Edge,
     Estimate,
     Findings,
+    Pricing,
     Proof,
+    Provenance,
     SchemeScore,
     SelectionBias,
 )
 from streamguard.evaluation.fits import Job, Prediction
-from streamguard.evaluation.plausibility import table_checks
+from streamguard.evaluation.plausibility import return_checks
+from streamguard.evaluation.profit import Profit
 from streamguard.evaluation.schemes import TITLES, Scheme
-from streamguard.evaluation.trading import trade
+from streamguard.evaluation.trading import priced, trade
 from streamguard.evaluation.verdict import decide
+from streamguard.spec.spec import Spec
 from streamguard.validation.bagging import last_step
 from streamguard.validation.weights import uniqueness
 
 _CURVE_POINTS = 257
 
 
+@dataclass(frozen=True)
+class Terms:
+    """How positions are priced, and what the verdict asks of them."""
+
+    prices: Prices
+    costs: Costs
+    pricings: dict[Pricing, bool]  # whether each counts. The first does, and gives the figures.
+    latency: str | None
+    size: float | None
+    margin: float
+    min_days: int
+
+
 class Study:
     def __init__(
         self,
         job: Job,
-        costs: Costs,
+        terms: Terms,
         schemes: dict[str, Scheme],
         predictions: list[Prediction],
         proofs: dict[str, Proof],
     ) -> None:
-        self.job, self.data, self.costs = job, job.data, costs
+        self.job, self.data, self.terms = job, job.data, terms
         self.schemes, self.proofs = schemes, proofs
         remaining = iter(predictions)
         self.predictions = {n: list(islice(remaining, len(s.fits))) for n, s in schemes.items()}
+        self.pricing, fills, costs = next(iter(terms.pricings)), terms.prices.fills, terms.costs
         self.trades = {
-            name: [trade(self.data, costs, path) for path in self._paths(name, "side")]
+            name: [
+                trade(self.data, p, fills[self.pricing], costs) for p in self._paths(name, "side")
+            ]
             for name in schemes
         }
         self.tested, self.forward = schemes["walk_forward"].tested, self.trades["walk_forward"][0]
         self.blocks = Blocks(self.data.t0[self.tested], self.data.ends[self.tested], job.seed)
+        rows, side = self.forward.rows, self.forward.side
+        by_pricing = {p: priced(rows, side, fills[p], costs) for p in terms.pricings}
+        self.profit = Profit(self.data, terms.prices, costs, by_pricing, self.tested, self.blocks)
 
     def _paths(self, name: str, part: str) -> Array:
         return self.schemes[name].paths([getattr(each, part) for each in self.predictions[name]])
@@ -57,36 +83,41 @@ class Study:
     def conclude(
         self,
         variant: dict[str, Any],
-        log: Path | None,
-        other_trials: int,
-        size: float | None,
-        margin: float,
-        min_days: int,
+        logs: trials.TrialLogs,
+        provenance: Provenance,
+        spec: Spec | None,
     ) -> Evaluation:
-        data, labelled = self.data, self.data.labelled
+        data, labelled, terms, profit = self.data, self.data.labelled, self.terms, self.profit
         unique = np.zeros(len(data))
         unique[labelled] = uniqueness(
             data.t0[labelled], data.t1[labelled], symbol=data.symbol[labelled]
         )
         sample = statistics.sample(data, unique, self.tested, self.blocks)
-        edge = statistics.edge(
-            data, self.forward, self.tested[0], self.blocks, sample.test_days, size
-        )
+        edge, *others = (profit.edge(*each, terms.size) for each in terms.pricings.items())
+        if edge and terms.size is not None and edge.capacity is None:
+            data.notes.append("The data has no quoted sizes, so the trade size was not checked.")
         scores = {name: self._score(name, edge) for name in self.schemes}
         purged, shuffled = self._importance("purged"), self._importance("shuffled")
+        daily = profit.daily(self.pricing)
         findings = Findings(
             source=data.name,
             model=type(last_step(self.job.estimator)).__name__,
-            cost_basis=self.costs.basis,
+            cost_basis=terms.costs.basis,
             sample=sample,
             schemes=scores,
             leakage_gap=scores["shuffled"].auc.value - scores["walk_forward"].auc.value,
             edge=edge,
-            daily=statistics.daily(data, self.forward, self.tested),
-            selection=self._selection(variant, log, other_trials, sample.test_days),
+            other_edge=others[0] if others else None,
+            latency=terms.latency,
+            by_latency=profit.by_latency(),
+            by_symbol=profit.by_symbol(),
+            by_hour=profit.by_hour(),
+            daily=daily,
+            selection=self._selection(variant, logs, None if daily is None else len(daily.days)),
             features=statistics.features(self.proofs, purged, shuffled),
             rank_agreement=statistics.rank_agreement(purged),
-            notes=data.notes + self._cost_notes(edge, size),
+            notes=data.notes,
+            provenance=provenance,
         )
         times = _spread_over(data.wall_time)
         exhibits = Exhibits(
@@ -99,10 +130,12 @@ class Study:
             data=data,
             tested=self.tested,
             score=self._paths("walk_forward", "score")[0],
-            trades=self.forward,
+            trades=profit.trades,
         )
-        plausible = [] if data.spec_sha256 else list(table_checks(data, scores["walk_forward"].auc))
-        return Evaluation(findings, decide(findings, margin, min_days, plausible), exhibits)
+        plausible = list(return_checks(data, scores["walk_forward"].auc))
+        trusted = assumptions(findings, spec, terms.costs.stated_bps)
+        decision = decide(findings, terms.margin, terms.min_days, plausible, trusted)
+        return Evaluation(findings, decision, exhibits)
 
     def _score(self, name: str, edge: Edge | None) -> SchemeScore:
         scheme, paths = self.schemes[name], self._paths(name, "score")
@@ -127,39 +160,31 @@ class Study:
         return np.array(by_fold).reshape(-1, len(self.data.feature_names))
 
     def _selection(
-        self, variant: dict[str, Any], log: Path | None, other_trials: int, days: int
+        self, variant: dict[str, Any], logs: trials.TrialLogs, days: int | None
     ) -> SelectionBias:
         times = _spread_over(self.data.wall_time[self.tested])
         curve = self.forward.cumulative(self.data.wall_time, times)
         trial, logged = trials.Trial(variant, times.tolist(), curve.tolist()), False
-        if log is not None:
+        for log in logs.written:
             try:
                 trials.record(log, trial)
                 logged = True
             except OSError as error:
                 self.data.notes.append(
                     f"This trial could not be logged in {log} ({error.strerror}), so later ones "
-                    "will not count it."
+                    "may not count it."
                 )
-        earlier = [] if log is None else trials.others(log, trial)
-        by_block = self.blocks.sums(self.forward.rows - self.tested[0], self.forward.net)
-        count = 1 + len(earlier) + other_trials
-        return statistics.chance(
-            by_block, days, count, logged, trials.common_returns(trial, earlier)
-        )
-
-    def _cost_notes(self, edge: Edge | None, size: float | None) -> list[str]:
-        notes = []
-        if edge and size is not None and edge.capacity is None:
-            notes.append("The data has no quoted sizes, so the trade size was not checked.")
-        if edge and (quotes := self.data.quotes) is not None:
-            spreads = (quotes.entry_spread_bps + quotes.exit_spread_bps)[self.forward.rows] / 2
-            if (quoted := np.nan_to_num(spreads, posinf=0).mean()) > edge.cost_bps * 1.001:
-                notes.append(
-                    f"The stated cost is below the quoted spread of {quoted:.2f} bps. That takes "
-                    "passive fills, which nothing here tests."
-                )
-        return notes
+        every_log = logs.written + logs.also_read
+        if logged:
+            with suppress(OSError):  # They are counted below all the same.
+                trials.gather(every_log[0], every_log[1:])
+        earlier = trials.others(every_log, trial)
+        count, rivals = 1 + len(earlier) + logs.other_trials, trials.common_returns(trial, earlier)
+        by_block = [
+            self.blocks.sums(own.rows - self.tested[0], own.net)
+            for own in self.profit.trades.values()
+        ]
+        return statistics.chance(by_block, days, count, logged, rivals)
 
 
 def _spread_over(times: Array) -> Array:

@@ -8,6 +8,7 @@ from streamguard.core.arrow import Array
 from streamguard.core.jit import kernel
 from streamguard.evaluation.costs import Costs
 from streamguard.evaluation.dataset import IN_BPS, Dataset
+from streamguard.evaluation.fills import Fills
 
 
 @kernel
@@ -36,11 +37,14 @@ class RoundTrips:
         return np.asarray(np.append(0, np.cumsum(self.net))[np.searchsorted(t0[self.rows], times)])
 
 
-def trade(data: Dataset, costs: Costs, side: Array) -> RoundTrips:
+def trade(data: Dataset, side: Array, fills: Fills, costs: Costs) -> RoundTrips:
     signals = np.flatnonzero(side)
     taken = np.zeros(len(signals), bool)
     free_from = np.full(len(data.symbol_names), np.iinfo(np.int64).min)
     symbols = data.symbol[signals].astype(np.int64)
     _take_when_flat(data.t0[signals], data.t1[signals], symbols, free_from, taken)
-    rows = signals[taken]
-    return RoundTrips(rows, side[rows], side[rows] * data.ret[rows] * IN_BPS, costs.paid[rows])
+    return priced(signals[taken], side[signals[taken]], fills, costs)
+
+
+def priced(rows: Array, side: Array, fills: Fills, costs: Costs) -> RoundTrips:
+    return RoundTrips(rows, side, side * fills.ret[rows] * IN_BPS, costs.paid(fills, rows))

@@ -6,7 +6,7 @@ no lock, and running one again is not another trial.
 
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -32,20 +32,33 @@ class Trial(msgspec.Struct, frozen=True):
         return f"{hashlib.sha256(settings).hexdigest()[:32]}.json"
 
 
+class TrialLogs(NamedTuple):
+    written: list[Path]  # the first is the evaluation's own
+    also_read: list[Path]
+    other_trials: int  # that are in none
+
+
 def record(folder: Path, trial: Trial) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     replace_durably(folder / trial.file_name, msgspec.json.encode(trial))
 
 
-def others(folder: Path, trial: Trial) -> list[Trial | None]:
-    """The other variants in the log. One whose file is damaged is None, and still counts."""
+def gather(folder: Path, relatives: list[Path]) -> None:
+    """Copy in the trials of other logs, which then count even when those logs are gone."""
+    for path in (path for relative in relatives for path in relative.glob("*.json")):
+        if not (folder / path.name).exists():
+            replace_durably(folder / path.name, path.read_bytes())
+
+
+def others(folders: list[Path], trial: Trial) -> list[Trial | None]:
+    """The other variants in these logs. One whose file is damaged is None, and still counts."""
+    paths = {path.name: path for folder in reversed(folders) for path in folder.glob("*.json")}
     found: list[Trial | None] = []
-    for path in sorted(folder.glob("*.json")):
-        if path.name != trial.file_name:
-            try:
-                found.append(msgspec.json.decode(path.read_bytes(), type=Trial))
-            except (msgspec.DecodeError, OSError):
-                found.append(None)
+    for name in sorted(paths.keys() - {trial.file_name}):
+        try:
+            found.append(msgspec.json.decode(paths[name].read_bytes(), type=Trial))
+        except (msgspec.DecodeError, OSError):
+            found.append(None)
     return found
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from streamguard.core.errors import option
+from streamguard.core.text import counted
 from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 from streamguard.evaluation.dataset import listed
-from streamguard.evaluation.feature_proof import CHOSEN_ROWS
+from streamguard.evaluation.feature_proof import CHOSEN_ROWS, OUTSIDE_DATA
 from streamguard.evaluation.findings import Check, Decision, Edge, Findings, Verdict
+from streamguard.evaluation.findings_text import WHERE
+from streamguard.evaluation.profit import TRIMMED_SHARE
 
 FEWEST_INDEPENDENT_LABELS = 200
 FEWEST_ROUND_TRIPS = 100
@@ -17,45 +20,140 @@ MOST_DROPPED = 0.01
 
 
 def decide(
-    found: Findings, margin: float, min_days: int, plausible: Sequence[Check] = ()
+    found: Findings,
+    margin: float,
+    min_days: int,
+    plausible: Sequence[Check] = (),
+    assumptions: Sequence[str] = (),
 ) -> Decision:
-    edge, auc = found.edge, found.schemes["walk_forward"].auc
+    edge, other, chosen = found.edge, found.other_edge, found.selection
     enough, proof, skill = _enough_data(found), _proof(found), _skill(found)
-    money = list(_money(edge, margin))
-    checks = [*plausible, enough, proof, skill, *money, *_robustness(found, min_days)]
+    money = list(_money(edge, margin, chosen.deflated_sharpe, chosen.trials))
+    deflated_too = chosen.other_deflated_sharpe
+    second = [] if other is None else list(_money(other, margin, deflated_too, chosen.trials))
+    counted_too = second if other is not None and other.counts else []
+    explained = list(_explained_moves(edge))
+    checks = [*plausible, *explained, enough, proof, skill, *money, *counted_too]
+    checks += _robustness(found, min_days)
     failed = [check for check in checks if not check.passed]
+    standing = money if edge is not None and edge.pricing == "standing" else second
+    losing = [
+        own[:2] for e, own in ((edge, money), (other, counted_too)) if own and e and e.clearly_loses
+    ]
+    holds_standing = other is not None and all(check.passed for check in standing)
+    only_next_fails = holds_standing and not all(c.passed for c in (*money, *counted_too))
     verdict: Verdict
+    traps = list(_traps(found))
     if any(feature.proof.status == "leaks" for feature in found.features):
-        verdict, headline, grounds = "fix", "A feature reads the future.", [proof]
-    elif not all(check.passed for check in plausible):
-        verdict, headline, grounds = "fix", "The table's returns look wrong.", list(plausible)
-    elif not enough.passed:
+        verdict, headline, grounds, traps = "fix", "A feature reads the future.", [proof], []
+    elif not all(check.passed for check in (*plausible, *explained)):
+        verdict, headline, grounds = "fix", "The returns look wrong.", [*plausible, *explained]
+    elif only_next_fails:
+        verdict, headline = "fix", "Its edge is at prices that may not be there to trade."
+        grounds = [_firm_quotes(found), *failed]
+    elif not (enough.passed or losing):
         verdict, headline, grounds = "fix", "There is too little data to judge.", [enough, proof]
-    elif not skill.passed:
+    elif not skill.passed and enough.passed:
         verdict, headline = "shelve", "It shows no skill on data that it has not seen."
         grounds = [skill, money[0], *(money[2:3] if money[0].passed else [])]
+    elif losing:
+        verdict, grounds = "shelve", losing[0]
+        headline = "It clearly loses money."
+        if skill.passed:
+            headline = "It predicts, but by less than trading costs."
     elif not proof.passed:
-        verdict, headline = "fix", "It looks promising, but so would a leak."
-        grounds = failed
-    elif edge is not None and edge.net_bps.is_below(0):
-        verdict, headline = "shelve", "It predicts, but by less than trading costs."
-        grounds = money[:2]
+        verdict, headline, grounds = "fix", "It looks promising, but so would a leak.", failed
     elif failed:
         verdict, headline, grounds = "fix", "It shows skill, but not yet a safe profit.", failed
     else:
-        assert edge is not None
-        reasons = [check.finding for check in (*money[:2], skill, proof)]
+        reasons = [check.finding for check in (*money[:2], *counted_too[:1], skill, proof)]
         headline = "It earns more than it costs, on data that it has not seen."
-        return Decision("deploy", headline, reasons, _while_deployed(edge, margin), checks)
-    grounds = [check for check in grounds if not check.passed]
-    reasons = [check.finding for check in grounds]
-    shuffled = found.schemes["shuffled"].auc.value
+        conditions = _while_deployed([e for e in (edge, other) if e and e.counts], margin)
+        return Decision("deploy", headline, reasons, conditions, list(assumptions), checks)
+    grounds = _worth_saying(grounds, money, counted_too)
+    reasons = list(dict.fromkeys([*(check.finding for check in grounds), *traps]))
+    auc, shuffled = found.schemes["walk_forward"].auc, found.schemes["shuffled"].auc.value
     if auc.is_below(shuffled):
         reasons.append(
             f"Shuffled k-fold's AUC of {shuffled:.3f} is no evidence: it trains on rows whose "
             f"labels overlap the test rows. Walking forward gives {auc.value:.3f}."
         )
-    return Decision(verdict, headline, reasons, [check.remedy for check in grounds], checks)
+    conditions = list(dict.fromkeys(check.remedy for check in grounds))
+    return Decision(verdict, headline, reasons, conditions, list(assumptions), checks)
+
+
+def _worth_saying(grounds: list[Check], money: list[Check], second: list[Check]) -> list[Check]:
+    """Those that failed. Once a net edge is in doubt, most of its other rules only repeat that."""
+    repeats = [check for own in (money, second) if own and not own[0].passed for check in own[2:]]
+    repeats += second[1:] if not money[0].passed else []
+    return [check for check in grounds if not check.passed and check not in repeats]
+
+
+def _traps(found: Findings) -> Iterator[str]:
+    """Why an edge may show in the labels, and not in what could be traded."""
+    if (edge := found.edge) is None:
+        return
+    if left_out := found.sample.left_out_rows:
+        yield (
+            f"The table lacks {left_out:,} of the store's samples. They were traded too, since "
+            "nothing shows that its rows were chosen without hindsight. An audit can show that."
+        )
+    if found.other_edge is not None:
+        standing, following = _standing_and_next(found)
+        at_once = found.by_latency[0].net_bps["standing"]
+        if standing.net_bps.is_above(0) and not following.net_bps.is_above(0):
+            yield _firm_quotes(found).finding
+        elif at_once.is_above(0) and not standing.net_bps.is_above(0):
+            yield (
+                f"The edge is gone before an order arrives. It nets {at_once.value:+.2f} bps with "
+                f"no latency, and {standing.net_bps.value:+.2f} with a latency of {found.latency}."
+            )
+    if (lost := edge.in_ended_symbols_net_bps) < -0.1 * abs(edge.net_bps.value * edge.round_trips):
+        yield (
+            f"Symbols whose quotes ended hold {counted(edge.in_ended_symbols, 'position')}, with a "
+            f"net of {lost:+,.0f} bps in all. Their samples are in no training set."
+        )
+    if edge.assumed_to_lose:
+        yield (
+            f"For {counted(edge.assumed_to_lose, 'position')} on samples with no label, a feature "
+            "is not known, so the losing side was taken. A table can give such samples as rows "
+            "with no return."
+        )
+
+
+def _standing_and_next(found: Findings) -> tuple[Edge, Edge]:
+    edges = {edge.pricing: edge for edge in (found.edge, found.other_edge) if edge is not None}
+    return edges["standing"], edges["next"]
+
+
+def _firm_quotes(found: Findings) -> Check:
+    """The explanation for an edge that is larger at standing prices than at the next ones."""
+    standing, following = _standing_and_next(found)
+    causes, claim = "stale quotes, bad ticks or two venues under one symbol", "quotes are firm"
+    if standing.bounce_bps is not None:
+        causes, claim = "trades that bounce between the bid and the ask", "closes can be had"
+    gone = not following.net_bps.is_above(0)
+    return Check(
+        "The edge holds at the next updates",
+        False,
+        f"The net edge is {standing.net_bps.value:+.2f} bps at the standing prices, and "
+        f"{following.net_bps.value:+.2f} at the next updates"
+        + (f", as with {causes}." if gone else ", where it fails a rule."),
+        f"An edge that outlasts the next update. Or, if you know that standing {claim}, say so "
+        f"with {option('fills', 'standing')}.",
+    )
+
+
+def _explained_moves(edge: Edge | None) -> Iterator[Check]:
+    if edge is not None and edge.pricing != "table":
+        yield Check(
+            "No position is open over an unexplained move",
+            not edge.over_unexplained_moves,
+            f"Positions open over an unexplained move, such as a split or a false price: "
+            f"{edge.over_unexplained_moves:,}.",
+            "`streamguard status STORE` lists the moves. Give each its adjustment, or a factor of "
+            "1 if it was real, and rebuild.",
+        )
 
 
 def _enough_data(found: Findings) -> Check:
@@ -73,7 +171,7 @@ def _enough_data(found: Findings) -> Check:
 
 
 def _proof(found: Findings) -> Check:
-    rule = "Every feature comes from a store or passed an audit"
+    rule = "Every feature is proven, or no leak was found in it"
     if leaks := [f for f in found.features if f.proof.status == "leaks"]:
         finding = " ".join(f"{f.name!r} leaks: {f.proof.detail.rstrip('.')}." for f in leaks)
         remedy = (
@@ -93,14 +191,23 @@ def _proof(found: Findings) -> Check:
             f"Check {unproven[0].name!r} first: the score leans on it most, by "
             f"{unproven[0].importance:.3f} of AUC."
         )
-    return Check(
-        rule,
-        not unproven,
-        " ".join(parts) or "Every feature is proven to read only the past.",
-        "Compute the unproven features in a store, or audit their pipeline and give "
-        f"{option('audit', flag='--pipeline with --ticks')}. A small leak scores just like a real "
-        "edge.",
-    )
+    remedies = []
+    if any(cause.startswith(OUTSIDE_DATA) for cause in by_cause):
+        remedies.append(
+            "Fit what the code holds on data from before the test period alone, and say so with "
+            "@sg.feature(..., fitted_until=TIME)."
+        )
+    if not remedies or not all(cause.startswith(OUTSIDE_DATA) for cause in by_cause):
+        remedies.append(
+            "Compute the unproven features in a store, or audit their pipeline and give "
+            f"{option('audit', flag='--pipeline with --ticks')}."
+        )
+    finding = "Every feature is proven to read only the past."
+    if tested := [f.name for f in found.features if f.proof.claim == "no leak found"]:
+        rest = " The other features are proven." if len(tested) < len(found.features) else ""
+        finding = f"No leak was found in {listed(tested)}.{rest}"
+    remedy = " ".join([*remedies, "A small leak scores just like a real edge."])
+    return Check(rule, not unproven, " ".join(parts) or finding, remedy)
 
 
 def _skill(found: Findings) -> Check:
@@ -119,12 +226,15 @@ def _skill(found: Findings) -> Check:
     )
 
 
-def _money(edge: Edge | None, margin: float) -> Iterator[Check]:
-    rule = "The interval of the net edge is above 0"
+def _money(
+    edge: Edge | None, margin: float, deflated: float | None, trials: int
+) -> Iterator[Check]:
+    """The rules that each pricing must pass."""
     if edge is None:
+        rule = "The interval of the net edge is above 0"
         yield Check(rule, False, "The model never took a position.", "A model whose scores vary.")
         return
-    net, gross = edge.net_bps, edge.gross_bps.value
+    net, gross, where = edge.net_bps, edge.gross_bps.value, WHERE[edge.pricing]
     if net.value > 0 and net.low is not None:
         factor = max(1.1, ((net.value - net.low) / net.value) ** 2)
         remedy = f"If the net edge holds, about {factor:,.1f} times the data would show it."
@@ -132,41 +242,57 @@ def _money(edge: Edge | None, margin: float) -> Iterator[Check]:
         remedy = f"Round trips in at least {FEWEST_BLOCKS} blocks of time, which an interval needs."
     else:
         remedy = f"A gross edge above the cost of {edge.cost_bps:.2f} bps a round trip."
+    per_day = edge.round_trips_per_day
+    daily = "" if per_day is None else f", or {net.value * per_day:+,.1f} bps of one position a day"
     yield Check(
-        rule,
+        f"The interval of the net edge is above 0{where}",
         net.is_above(0),
-        f"The net edge is {net.text('+.2f')} bps a round trip, or "
-        f"{net.value * edge.round_trips_per_day:+,.1f} bps of one position a day.",
+        f"The net edge is {net.text('+.2f')} bps a round trip{where}{daily}.",
         remedy,
     )
     cheaper = f", or a cost below {gross / (1 + margin):.2f} bps" if gross > 0 else ""
     yield Check(
-        f"The gross edge beats the cost by {margin:.0%}",
+        f"The gross edge beats the cost by {margin:.0%}{where}",
         gross >= (1 + margin) * edge.cost_bps,
-        f"The gross edge is {gross:+.2f} bps against a cost of {edge.cost_bps:.2f}.",
+        f"The gross edge is {gross:+.2f} bps against a cost of {edge.cost_bps:.2f}{where}.",
         f"For a margin of {margin:.0%}: a gross edge of {(1 + margin) * edge.cost_bps:.2f} bps"
         f"{cheaper}.",
     )
     yield Check(
-        "The interval of the edge beyond the market's drift is above 0",
+        f"The interval of the edge beyond the market's drift is above 0{where}",
         edge.beyond_drift_bps.is_above(0),
         f"Beyond what the same sides would earn at any time, the edge is "
-        f"{edge.beyond_drift_bps.text('+.2f')} bps.",
+        f"{edge.beyond_drift_bps.text('+.2f')} bps{where}.",
         "A model that picks its moments, and does more than hold the side that the market took.",
     )
+    trimmed = edge.trimmed_net_bps
     yield Check(
-        "The later half of the trades makes money",
+        f"The edge and its margin hold without the best {TRIMMED_SHARE:.0%} of positions{where}",
+        trimmed.is_above(0) and trimmed.value >= margin * edge.trimmed_cost_bps,
+        f"Without the best {TRIMMED_SHARE:.0%} of positions, the net edge is "
+        f"{trimmed.text('+.2f')} bps{where}.",
+        "An edge that does not rest on a few positions, which bad ticks or luck can give.",
+    )
+    yield Check(
+        f"The later half of the trades makes money{where}",
         edge.later_half_net_bps > 0,
-        f"The later half of the trades nets {edge.later_half_net_bps:+.2f} bps each.",
+        f"The later half of the trades nets {edge.later_half_net_bps:+.2f} bps each{where}.",
         "A net edge in recent data too.",
     )
-    if (capacity := edge.capacity) and capacity.share_over_quote is not None:
+    yield Check(
+        f"The deflated Sharpe ratio is at least {CONFIDENCE}{where}",
+        deflated is not None and deflated >= CONFIDENCE,
+        f"The deflated Sharpe ratio is {'unknown' if deflated is None else f'{deflated:.3f}'}"
+        f"{where}; trials counted: {trials:,}.",
+        "A longer record for this variant, without trying more of them.",
+    )
+    if edge.pricing == "next" and edge.bounce_bps is not None:
         yield Check(
-            f"The trade is larger than the quote on at most {MOST_OVER_QUOTE:.0%} of entries",
-            capacity.share_over_quote <= MOST_OVER_QUOTE,
-            f"A size of {capacity.trade_size:,g} is more than was quoted on "
-            f"{capacity.share_over_quote:.0%} of entries.",
-            f"Trade at most {capacity.size_that_fits:,g}, since the spread prices no more.",
+            "The gross edge is shown to be above the bounce between trades",
+            edge.gross_bps.is_above(edge.bounce_bps),
+            f"Trades bounce between the bid and the ask, at least {edge.bounce_bps:.2f} bps "
+            f"apart, and the gross edge is {edge.gross_bps.text('+.2f')}{where}.",
+            "Quotes to price the positions by, or an edge that is larger than the bounce.",
         )
 
 
@@ -177,18 +303,18 @@ def _robustness(found: Findings, min_days: int) -> Iterator[Check]:
     yield Check(
         f"At least {FEWEST_ROUND_TRIPS} round trips, tested over {min_days} days",
         long_enough,
-        f"{'' if long_enough else 'Too little data to deploy on. '}Round trips: {trips:,}; days "
+        f"{'' if long_enough else 'Too little data to deploy on. '}Round trips: {trips:,}; dates "
         f"tested: {sample.test_days:,}.",
         f"A history that gives {FEWEST_ROUND_TRIPS} round trips and {min_days} days of testing.",
     )
-    deflated = chosen.deflated_sharpe
-    yield Check(
-        f"The deflated Sharpe ratio is at least {CONFIDENCE}",
-        deflated is not None and deflated >= CONFIDENCE,
-        f"The deflated Sharpe ratio is {'unknown' if deflated is None else f'{deflated:.3f}'}; "
-        f"trials counted: {chosen.trials:,}.",
-        "A longer record for this variant, without trying more of them.",
-    )
+    if found.edge and (capacity := found.edge.capacity) and capacity.share_over_quote is not None:
+        yield Check(
+            f"The trade is larger than the quote on at most {MOST_OVER_QUOTE:.0%} of entries",
+            capacity.share_over_quote <= MOST_OVER_QUOTE,
+            f"A size of {capacity.trade_size:,g} is more than was quoted on "
+            f"{capacity.share_over_quote:.0%} of entries.",
+            f"Trade at most {capacity.size_that_fits:,g}, since the spread prices no more.",
+        )
     if chosen.pbo is not None and chosen.probability_of_loss is not None:
         # Among variants that are all good, the PBO is near one half and does no harm.
         yield Check(
@@ -209,7 +335,8 @@ def _robustness(found: Findings, min_days: int) -> Iterator[Check]:
         )
 
 
-def _while_deployed(edge: Edge, margin: float) -> list[str]:
+def _while_deployed(edges: list[Edge], margin: float) -> list[str]:
+    edge = min(edges, key=lambda each: each.net_bps.value)
     assert edge.net_bps.low is not None
     ceiling = min(edge.gross_bps.value / (1 + margin), edge.cost_bps + edge.net_bps.low)
     conditions = [

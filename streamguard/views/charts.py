@@ -120,6 +120,26 @@ def paths(found: Findings, curves: dict[str, list[Array]]) -> Picture:
     return plot.done("Net P&L along each path, in bps of one position", legend)
 
 
+def latency(found: Findings) -> Picture:
+    """Latencies are evenly spaced, since they span orders of magnitude."""
+    points, colours = found.by_latency, {"standing": BLUE, "next": ORANGE}
+    nets = [net for point in points for net in point.net_bps.values()]
+    ends = [end for net in nets for end in (net.low, net.value, net.high) if end is not None]
+    plot = _Plot((-0.3, len(points) - 0.7), (0, *ends))
+    plot.grid_y()
+    for shift, (pricing, colour) in zip((-0.02, 0.02), colours.items(), strict=True):
+        xs, own = [n + shift for n in range(len(points))], [p.net_bps[pricing] for p in points]
+        plot.line(xs, [net.value for net in own], colour, 2)
+        for x, net in zip(xs, own, strict=True):
+            plot.dot(x, net.value, colour, 4)
+            if net.low is not None:
+                plot.line((x, x), (net.low, net.high), colour, 1.5)
+    for x, point in enumerate(points):
+        plot.label_x(x, point.latency + (" (judged)" if point.latency == found.latency else ""))
+    legend = {"at the standing prices": BLUE, "at the next updates": ORANGE}
+    return plot.done("Net edge against latency, in bps a round trip, with 95% intervals", legend)
+
+
 def daily(found: Findings) -> Picture:
     days, net = found.daily.days[-_MOST_DAYS:], found.daily.net_bps[-_MOST_DAYS:]
     plot = _Plot((-0.5, len(days) - 0.5), (0, *net))

@@ -5,7 +5,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from streamguard import __version__
 from streamguard.core.files import output_path
 from streamguard.views import charts
 
@@ -18,7 +17,7 @@ def render(**values: Any) -> str:
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(charts=charts, version=__version__, **values)
+    return environment.from_string(template).render(charts=charts, **values)
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:

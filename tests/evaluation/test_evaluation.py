@@ -20,6 +20,7 @@ from support import START, S, cli, need_program
 
 import streamguard as sg
 from streamguard.evaluation.findings import Capacity, Estimate
+from streamguard.evaluation.outliers import tame_range
 from streamguard.evaluation.verdict import decide
 
 QUICK = {"cpcv": None, "folds": 3}
@@ -112,8 +113,15 @@ def test_an_audit_vouches_only_for_the_values_that_it_saw(planted):
     "part, change, verdict, words",
     [
         ("edge", {"net_bps": Estimate(3, -0.01, 6)}, "fix", "net edge is +3.00"),
+        ("edge", {"trimmed_net_bps": Estimate(3, -0.1, 6)}, "fix", "Without the best 1%"),
+        ("edge", {"trimmed_net_bps": Estimate(0.5, 0.4, 6)}, "fix", "Without the best 1%"),
         ("edge", {"net_bps": Estimate(3, None, None)}, "fix", "net edge is +3.00"),
-        ("edge", {"net_bps": Estimate(-1, -2, -0.1)}, "shelve", "net edge is -1.00"),
+        (
+            "edge",
+            {"net_bps": Estimate(-1, -2, -0.1), "clearly_loses": True},
+            "shelve",
+            "net edge is -1.00",
+        ),
         ("edge", {"gross_bps": Estimate(2.9, 2.8, 3)}, "fix", "against a cost of 2.40"),
         ("edge", {"later_half_net_bps": -0.1}, "fix", "later half"),
         ("edge", {"round_trips": 99}, "fix", "Too little data"),
@@ -269,12 +277,98 @@ def test_too_little_data_and_a_model_that_says_nothing_are_said_plainly():
         (hourly(), {"estimator": Ridge(alpha=-1)}, "could not be fitted"),
         (hourly(), {"estimator": FrozenEstimator(Ridge().fit([[0]], [0]))}, "Unwrap"),
         (hourly(), {"estimator": LogisticRegression(), "target": "return"}, "for a regressor"),
+        (hourly(label=np.full(1_200, 2)), {}, "'label' holds 2"),
+        (hourly(label=np.full(1_200, np.nan)), {}, "'label' holds nan"),
+        (hourly(weight=np.full(1_200, -1)), {}, "'weight' holds -1"),
+        (hourly(weight=np.zeros(1_200)), {}, "'weight' holds only 0"),
+        (hourly(), {"fills": "standing"}, "need ticks"),
+        (hourly(), {"fills": "next"}, 'fills="standing"'),
+        (hourly(), {"latency": 10}, "latency: 10 is not a duration"),
         (7, {}, "give a store, or a table"),
     ],
 )
 def test_bad_input(table, options, message):
     with pytest.raises(sg.InputError, match=message):
         evaluate(table, **options)
+
+
+def test_a_tables_labels_and_weights_are_used(monkeypatch):
+    monkeypatch.setattr(FirstFeature, "seen", [])
+    table = hourly(400, row=np.arange(400), weight=1.0 + np.arange(400) % 3)
+    found = evaluate(table | {"label": table["x"]}, FirstFeature(), n_jobs=1).findings
+    assert found.schemes["walk_forward"].auc.value == 1 and len(found.notes) == 2
+    for X, weights in FirstFeature.seen:
+        given = table["weight"][X[:, 1].astype(int)]
+        assert weights == pytest.approx(given / given.mean())
+
+
+@pytest.mark.parametrize(
+    "column, estimator, target",
+    [
+        ("ret", TREES, "label"),
+        ("ret", Ridge(), "return"),
+        ("x", Ridge(), "label"),
+        ("weight", Ridge(), "label"),
+    ],
+)
+def test_one_wild_training_row_changes_no_trade(column, estimator, target):
+    table = hourly(2_400, weight=np.random.default_rng(1).uniform(0.5, 1.5, 2_400))
+    table["x"] *= np.arange(2_400) % 2
+    table["ret"] = np.where(table["x"], table["ret"] + table["x"] * 5e-4, table["ret"] / 10)
+    row = np.flatnonzero((table["x"] < 0) & (table["ret"] > 0))[0]
+    before = evaluate(table, estimator, cost_bps=3, target=target).predictions["side"].to_numpy()
+    table[column][row] = 99 if column == "ret" else 1e6
+    after = evaluate(table, estimator, cost_bps=3, target=target).predictions["side"].to_numpy()
+    assert np.count_nonzero(before) == 900 and (before == after).all()
+
+
+def test_only_wild_values_are_tamed_and_they_stay_the_largest():
+    values = np.random.default_rng(0).normal(size=(9_000, 3))
+    values[:, 1] *= np.arange(9_000) % 50 == 0
+    values[::2, 2] = np.nan
+    assert tame_range(values) is None
+    values[7] = 1e6
+    low, high = tame_range(values)
+    others = np.nanmax(np.delete(values, 7, 0), axis=0)
+    assert (low == -np.inf).all() and (others < high).all() and (high < others + 0.3).all()
+
+
+def test_a_clear_loss_is_shelved_even_on_little_data_and_unproven_features():
+    little = evaluate(hourly(120), cost_bps=20, min_trade_share=1)
+    assert little.findings.sample.test_effective_sample_size < 200
+    table = hourly(400)
+    few_blocks = evaluate(table | {"t1": table["t0"] + np.timedelta64(10, "h")}, cost_bps=40)
+    assert few_blocks.findings.edge.net_bps.high is None
+    for result in (little, few_blocks, evaluate(hourly(), cost_bps=20)):
+        assert result.verdict == "shelve" and "Collect" not in str(result)
+
+
+def test_no_daily_figure_comes_from_less_than_a_day():
+    table = hourly()
+    table["t0"] = np.datetime64("2024-05-01T12:00", "ns") + np.arange(1_200).astype("m8[m]")
+    result = evaluate(table | {"t1": table["t0"] + np.timedelta64(1, "m")})
+    found = result.findings
+    assert found.sample.test_days == 2 and found.daily is None
+    assert found.edge.round_trips_per_day is found.selection.minimum_track_record_days is None
+    assert " a day" not in str(result) and "Daily" not in result.to_html()
+
+
+def test_figures_by_symbol_and_by_hour_are_those_of_the_positions():
+    result = evaluate(hourly(symbol=["A", "B", "A"] * 400))
+    traded = result.predictions.to_pandas().query("side != 0")
+    hours = traded["t0"].dt.strftime("%H:00 UTC")
+    for parts, key in ((result.findings.by_symbol, "symbol"), (result.findings.by_hour, hours)):
+        expected = traded.groupby(key)["net_bps"]
+        assert {p.name: p.round_trips for p in parts} == expected.size().to_dict()
+        assert {p.name: p.net_bps["table"] for p in parts} == pytest.approx(dict(expected.mean()))
+
+
+def test_what_a_table_takes_on_trust_is_named(deployed):
+    assert "priced once, on trust" in deployed.assumptions[0]
+    assert "No leak was found in 'imbalance'" in deployed.reasons[-1]
+    assert "proven" not in " ".join(deployed.reasons)
+    cheap = evaluate(hourly(entry_spread_bps=np.full(1_200, 3.0)))
+    assert "stated 1 bps. That is below the quoted spread of 3.00" in cheap.assumptions[1]
 
 
 def test_a_message_names_an_option_as_its_caller_writes_it(monkeypatch):

@@ -2,6 +2,8 @@ import doctest
 import json
 import os
 import re
+import shlex
+import shutil
 
 import lightgbm
 import numpy as np
@@ -16,17 +18,13 @@ from support import (
     cli,
     make_store,
     need_data,
-    query,
     quote,
-    random_ticks,
     rows,
     samples,
     steady,
 )
 
 import streamguard as sg
-from streamguard.evaluation.costs import round_trip_costs
-from streamguard.evaluation.from_store import read_store
 from streamguard.sources.simulation import simulate
 
 QUICK = {"cpcv": None, "folds": 3}
@@ -46,46 +44,6 @@ def ticks():
 @pytest.fixture(scope="module")
 def store(tmp_path_factory, ticks):
     return pushed(tmp_path_factory.mktemp("evaluation") / "store", ticks)
-
-
-def naive_round_trip(sample, quotes, gaps, delay):
-    """The entry and exit quotes, by walking the windows."""
-    opened, end = sample["t0"] + delay, sample["t0"] + 4 * S
-    entry = leave = [q for q in quotes if q["time"] < opened][-1]
-    for later in (q for q in quotes if q["time"] >= opened):
-        if sample["outcome"] == "censored" and (leave["time"], later["time"]) in gaps:
-            return entry, later
-        if later["time"] >= end:
-            break
-        leave = later
-        if not -2e-4 + 1e-12 < leave["mid"] / entry["mid"] - 1 < 3e-4 - 1e-12:
-            break
-    return entry, leave
-
-
-@pytest.mark.parametrize("delay", [0, 700_000_000])
-def test_every_row_is_traded_at_the_quotes_of_the_tape(path, delay):
-    spec = SPEC | {"label": SPEC["label"] | {"entry_delay": f"{delay}ns"}}
-    store = make_store(path, random_ticks(5, 1_500), spec)
-    data = read_store(store, ["imbalance"])
-    costs, known = round_trip_costs(data, None, 0.1), samples(store)[: len(data)]
-    assert (~data.labelled).sum() > 20
-    for code, symbol in enumerate(data.symbol_names):
-        accepted = f"FROM quotes WHERE symbol = '{symbol}' AND reason IS NULL ORDER BY seq"
-        by_time = {
-            q["time"]: q for q in query(store, f"SELECT *, (bid + ask) / 2 AS mid {accepted}")
-        }
-        holes = query(store, f"FROM gaps WHERE symbol = '{symbol}'")
-        gaps = {(gap["start_time"], gap["end_time"]) for gap in holes}
-        for row in np.flatnonzero(data.symbol == code):
-            entry, leave = naive_round_trip(known[row], list(by_time.values()), gaps, delay)
-            assert data.ret[row] == pytest.approx(leave["mid"] / entry["mid"] - 1, abs=1e-12)
-            if entry["bid"] < entry["ask"] and leave["bid"] < leave["ask"]:
-                bought = (leave["bid"] - entry["ask"]) / entry["mid"] * 1e4 - 0.2
-                assert data.ret[row] * 1e4 - costs.paid[row] == pytest.approx(bought)
-            size = np.nan if entry["ask_size"] is None else entry["ask_size"]
-            assert data.quotes.ask_size[row] == pytest.approx(size, nan_ok=True)
-    assert costs.paid.min() > 1  # also where a quote was locked
 
 
 def test_a_halt_counts(path):
@@ -141,12 +99,42 @@ def test_an_edge_in_a_store_is_deployed_and_its_trials_are_logged_beside_a_write
     assert "more than was quoted" in second.reasons[0]
     assert (first.findings.selection.trials, second.findings.selection.trials) == (1, 2)
     table = store.training_set().table
-    options = {"cost_bps": 2.4, **QUICK}
-    assert sg.evaluate(table, Ridge(), **options).verdict == "fix"
-    proven = sg.evaluate(table, Ridge(), store=path, **options)
+    assert sg.evaluate(table, Ridge(), cost_bps=2.4, **QUICK).verdict == "fix"
+    proven = sg.evaluate(table, Ridge(), store=path, **QUICK)
     assert (proven.verdict, proven.findings.selection.trials) == ("deploy", 3)
     sg.rebuild(path, path.with_name("new"))
     assert sg.evaluate(path.with_name("new"), Ridge(), **QUICK).findings.selection.trials == 3
+
+
+def test_trials_count_across_all_the_stores_that_were_rebuilt_from_one(tmp_path):
+    def trials(name, alpha):
+        result = sg.evaluate(tmp_path / name, Ridge(alpha), cpcv=None, folds=2)
+        return result.findings.selection.trials
+
+    make_store(tmp_path / "first", steady(0, 200))
+    (tmp_path / "far").mkdir()
+    for old, new in (("first", "a"), ("first", "b"), ("first", "far/c"), ("a", "far/d")):
+        sg.rebuild(tmp_path / old, tmp_path / new)
+    names = ["a", "far/c", "first", "far/d", "b", "a"]
+    assert [trials(name, alpha) for alpha, name in enumerate(names)] == [1, 2, 3, 4, 5, 6]
+    # Once the first is gone, a stranger in its folder neither gives trials nor gets them.
+    shutil.rmtree(tmp_path / "first")
+    make_store(tmp_path / "first", steady(0, 200))
+    assert [trials("first", 9), trials("b", 10), trials("first", 9)] == [1, 7, 1]
+
+
+def test_the_call_in_a_report_repeats_it_after_the_store_has_grown(path, ticks):
+    store = pushed(path, ticks[:6_000])
+    first = sg.evaluate(
+        store, Ridge(2.5), latency="50ms", features=["spread", "imbalance"], **QUICK
+    )
+    record = first.findings.provenance
+    assert record.snapshot_sha256 == store.training_set().certificate["snapshot_sha256"]
+    assert record.estimator_settings["alpha"] == "2.5"
+    assert "A sample is taken every 1s." in record.spec_in_words
+    assert record.snapshot_sha256 in first.to_html()
+    pushed(path, ticks[6_000:9_000])
+    assert eval(record.command, {"sg": sg, "Ridge": Ridge}).to_dict() == first.to_dict()
 
 
 def test_a_stores_rows_without_the_flat_ones_are_refused(store):
@@ -162,9 +150,19 @@ def test_an_empty_store_says_so(path):
 
 def test_the_command(store, tmp_path):
     options = ("--cpcv", "none", "--folds", 2, "-o", tmp_path / "report.html")
+    options += (
+        "--estimator",
+        "sklearn.linear_model:Ridge",
+        "--feature=spread",
+        "--feature=momentum",
+    )
+    options += ("--latency", "0", "--fills", "standing")
     output = cli("evaluate", store.path, *options).stdout
     assert output.startswith("Verdict: SHELVE") and "Shuffled k-fold (invalid)" in output
     assert "<svg" in (tmp_path / "report.html").read_text()
+    command = shlex.split(output.rpartition("To repeat it: ")[2])
+    assert command[:2] == ["streamguard", "evaluate"] and "--snapshot" in command
+    assert cli(*command[1:]).stdout == output
     refused = cli("evaluate", store.path, "-o", tmp_path / "no" / "r.html", status=2)
     assert "folder that exists" in refused.stderr
 

@@ -1,0 +1,163 @@
+"""One symbol's stored prices, as someone who traded it would have met them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from streamguard.core.arrow import (
+    Array,
+    present,
+    to_mask,
+    to_numpy,
+)
+from streamguard.core.times import EARLIEST, LATEST, UNITS
+from streamguard.evaluation.dataset import IN_BPS
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import Label
+from streamguard.store import sql
+from streamguard.store.ledger import Ledger, SymbolLedger
+from streamguard.store.snapshot import Snapshot
+from streamguard.ticks.prices import price_source, stands
+from streamguard.validation.triple_barrier import triple_barrier
+
+_BOUNCE_STRIDES, _FEWEST_BOUNCES = (1, 4, 16, 64), 100
+_BATCH_TICKS, _BATCH_SYMBOLS = 500_000, 50
+
+
+@dataclass(frozen=True)
+class Market:
+    """Updates and gaps on the wall clock. Prices and sizes are in the units of the first tick."""
+
+    time: Array
+    mid: Array
+    spread: Array
+    bid_size: Array
+    ask_size: Array
+    gap_starts: Array
+    gap_ends: Array
+    unexplained: Array  # which of the gaps
+
+    def standing(self, times: Array) -> Array:
+        """The last update before each time, or -1."""
+        return np.searchsorted(self.time, times) - 1
+
+    def following(self, updates: Array) -> Array:
+        """The update after each. Where the quotes end, only the last is left."""
+        return np.minimum(updates + 1, len(self.time) - 1)
+
+    def spans_unexplained(self, entry: Array, leave: Array) -> Array:
+        """Whether an unexplained move lies between these pairs of updates."""
+        moves = self.gap_ends[self.unexplained]
+        before, by = (np.searchsorted(moves, self.time[at], "right") for at in (entry, leave))
+        return np.asarray(by > before)
+
+    def forced_exits(self, t0: Array, label: Label, volatility: Array, calendar: Calendar) -> Array:
+        """When positions with no label close: as planned, or else just after the gap."""
+
+        def barrier(bps: float | None, multiple: float | None) -> Array | float | None:
+            return np.fmax(multiple * volatility * IN_BPS, label.floor_bps) if multiple else bps
+
+        opened = calendar.to_trading(t0) + int(label.entry_delay)
+        horizon, time = int(label.horizon) - int(label.entry_delay), calendar.to_trading(self.time)
+        # One more price lets the labels of a symbol that has ended show their barriers.
+        planned = triple_barrier(
+            np.append(time, max(time[-1], opened.max()) + horizon + 1),
+            np.append(self.mid, self.mid[-1]),
+            opened,
+            horizon=horizon,
+            take_profit_bps=barrier(label.take_profit_bps, label.take_profit_vol),
+            stop_loss_bps=barrier(label.stop_loss_bps, label.stop_loss_vol),
+        )["t1"]
+        exits = np.where(present(planned), to_numpy(planned), opened + horizon)
+        starts, ends = (
+            np.append(calendar.to_trading(times), LATEST)
+            for times in (self.gap_starts, self.gap_ends)
+        )
+        gap = np.searchsorted(ends, opened)
+        # A touch by the last quote before the gap ends the position 1 ns after that quote.
+        touched = exits < opened + horizon
+        exits = np.where(starts[gap] + touched < exits, ends[gap] + 1, exits)
+        return np.asarray(calendar.to_wall(exits))
+
+    def bounce_bps(self) -> float:
+        """The least spread that trade prices show by bouncing between the bid and the ask.
+
+        This is Roll's estimate, less three standard errors. Trades come in runs on one side, which
+        hide the bounce from one trade to the next, so it is also taken over strides of trades that
+        last under a minute.
+        """
+        variance = 0.0
+        for stride in _BOUNCE_STRIDES:
+            moves = np.diff(np.log(self.mid[::stride]))
+            if len(moves) < _FEWEST_BOUNCES or (
+                stride > 1 and np.median(np.diff(self.time[::stride])) >= UNITS["m"]
+            ):
+                break
+            reversals = -moves[1:] * moves[:-1]
+            variance = max(variance, reversals.mean() - 3 * reversals.std() / len(moves) ** 0.5)
+        return float(2 * variance**0.5 * IN_BPS)
+
+
+def read_markets(snapshot: Snapshot, symbols: Sequence[str]) -> Iterator[Market]:
+    """In the order given. Only a few symbols' ticks are in memory at a time."""
+    values = snapshot.bindings() | {"price_kind": sql.literal(price_source(snapshot.spec).kind)}
+    with snapshot.connect([]) as connection:
+
+        def query(name: str, batch: list[str]) -> list[pa.Table]:
+            listed = f"[{', '.join(map(sql.literal, batch))}]"
+            text = sql.render(f"evaluation/{name}", values | {"symbols": listed})
+            table = connection.sql(text).to_arrow_table()
+            starts = np.searchsorted(to_numpy(table["position"]), np.arange(len(batch) + 1))
+            return [table[start:stop] for start, stop in pairwise(starts)]
+
+        for batch in _batches(symbols, snapshot.head.ledger()):
+            yield from map(
+                _market, *(query(name, batch) for name in ("prices", "adjustments", "gaps"))
+            )
+
+
+def _batches(symbols: Sequence[str], ledger: Ledger) -> Iterator[list[str]]:
+    """Each query opens every segment, so symbols with few ticks share one."""
+    batch: list[str] = []
+    ticks = 0
+    for symbol in symbols:
+        batch.append(symbol)
+        ticks += ledger.symbols.get(symbol, SymbolLedger()).ticks
+        if ticks >= _BATCH_TICKS or len(batch) == _BATCH_SYMBOLS or symbol == symbols[-1]:
+            yield batch
+            batch, ticks = [], 0
+
+
+def _market(prices: pa.Table, adjustments: pa.Table, gaps: pa.Table) -> Market:
+    time, counts = to_numpy(prices["time"]), to_mask(prices["accepted"]).copy()
+    # No later quote could confirm a jump that ends the quotes, and it may well have been a crash.
+    counts[-1:] |= time[-1:] > time.max(initial=EARLIEST, where=counts)
+    rows = np.flatnonzero(counts)
+    time = time[rows]
+    standing = stands(time, np.append(time, LATEST)[1:])
+    rows, time = rows[standing], time[standing]
+    bid, ask, bid_size, ask_size = (
+        to_numpy(prices[name], null=np.nan)[rows] for name in ("bid", "ask", "bid_size", "ask_size")
+    )
+    if len(adjustments):
+        products = np.cumprod(np.append(1.0, to_numpy(adjustments["factor"])))
+        factor = products[np.searchsorted(to_numpy(adjustments["time"]), time, "right")]
+        bid, ask, bid_size, ask_size = (
+            bid / factor,
+            ask / factor,
+            bid_size * factor,
+            ask_size * factor,
+        )
+    return Market(
+        time=time,
+        mid=(bid + ask) / 2,
+        spread=ask - bid,
+        bid_size=bid_size,
+        ask_size=ask_size,
+        gap_starts=to_numpy(gaps["start_time"]),
+        gap_ends=to_numpy(gaps["end_time"]),
+        unexplained=to_mask(gaps["unexplained"]),
+    )
