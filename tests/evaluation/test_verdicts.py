@@ -1,0 +1,50 @@
+"""One seed of each market whose truth is known. `scripts/endure verdicts` runs twenty."""
+
+import pytest
+from known_markets import FALSE, MOMENTUM, REAL, Trial, quotes
+from support import need_data
+
+import streamguard as sg
+
+
+@pytest.mark.parametrize("name", FALSE)
+def test_a_false_edge_is_not_deployed_and_its_trap_is_named(tmp_path, name):
+    market, trap = FALSE[name]
+    result = market(Trial(tmp_path, 0))
+    assert result.verdict != "deploy" and any(trap in reason for reason in result.reasons)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_real_edge_is_deployed(tmp_path, name):
+    result = REAL[name](Trial(tmp_path, 0))
+    assert result.verdict == "deploy"
+    assert any("false price that outlasts the next update" in text for text in result.assumptions)
+
+
+def test_an_edge_at_standing_quotes_alone_needs_the_users_word(tmp_path):
+    trial = Trial(tmp_path, 0)
+    mid = trial.walk() * (1 + 3e-4 * trial.signs())
+    store = trial.store(quotes(trial.time, mid), MOMENTUM)
+    doubted, trusted = trial.evaluate(store), trial.evaluate(store, fills="standing")
+    assert doubted.verdict == "fix" and 'fills="standing"' in doubted.conditions[0]
+    assert trusted.verdict == "deploy" and 'as fills="standing" says' in trusted.assumptions[0]
+    assert trusted.findings.selection.trials == 2
+
+
+def test_the_report_shows_both_pricings_against_latency(tmp_path):
+    result = FALSE["a_book_that_thins_just_before_each_move"][0](Trial(tmp_path, 0))
+    standing = {at.latency: at.net_bps["standing"].value for at in result.findings.by_latency}
+    expected = {"0s": 3, "1ms": -2, "10ms": -2, "100ms": -2, "1s": -2}
+    assert standing == pytest.approx(expected, abs=0.3)
+    assert all(words in result.to_html() for words in ("10ms (judged)", "Next updates", "The spec"))
+
+
+def test_bacs_trades_are_not_deployed_on_their_bounce(path):
+    spec = {"price": "trade", "label": {"take_profit_bps": 5, "stop_loss_bps": 5}}
+    trades = sorted(need_data("plain").glob("BAC_trades_*"))
+    sg.ingest(path, trades, sg.Spec.from_dict(spec | {"features": MOMENTUM}))
+    result = Trial(path, 0).evaluate(path, cost_bps=2, min_days=1)
+    found = result.findings
+    assert found.other_edge.net_bps.low > 0 and not found.other_edge.counts
+    assert result.verdict == "fix" and "bounce" in " ".join(result.reasons)
+    assert 2 < found.edge.bounce_bps < 7.3  # The spread is one cent.

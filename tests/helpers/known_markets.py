@@ -1,0 +1,264 @@
+"""Markets whose truth is known: false edges that look real in the labels, and real ones.
+
+Noise is a random walk of 1 bp a second with a spread of 2 bps, for part of each of some days.
+Each market takes a `Trial`, which varies the size, the label and the model with the seed.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from lightgbm import LGBMRegressor
+from sklearn.linear_model import Ridge
+from support import START, S
+
+import streamguard as sg
+
+BPS, DAY, SPREAD_BPS, HORIZON = 1e-4, 86_400 * S, 2.0, 10
+TREES = LGBMRegressor(n_estimators=15, learning_rate=0.3, num_leaves=8, max_bin=63, verbose=-1)
+MOMENTUM = {f"momentum_{n}s": {"kind": "momentum", "window": f"{n}s"} for n in (1, 5)}
+IMBALANCE = {"imbalance": {"kind": "imbalance"}}
+
+# Each name has its market, and words that one of the verdict's reasons must hold.
+FALSE, REAL = {}, {}
+
+
+def false_edge(words):
+    return lambda market: FALSE.setdefault(market.__name__, (market, words))[0]
+
+
+def real_edge(market):
+    """These are longer, since only a third of their time gives round trips."""
+    REAL[market.__name__] = lambda trial: market(replace(trial, fewest_minutes=40))
+    return market
+
+
+@dataclass
+class Trial:
+    folder: Path
+    seed: int
+    fewest_minutes: int = 15  # of each day
+
+    def __post_init__(self):
+        self.random = np.random.default_rng(self.seed)
+        # Seed 0 is the smallest, and is the one that the tests run.
+        self.scale = 1 + self.seed % 5 / 2
+        days, seconds = 7 + self.seed % 3, int(60 * self.fewest_minutes * self.scale)
+        self.second = np.tile(np.arange(seconds), days)
+        self.time = START + np.repeat(np.arange(days), seconds) * DAY + self.second * S + S // 3
+        self.count = len(self.time)
+
+    def walk(self, drift_bps=0.0, step_bps=1.0):
+        steps = step_bps * self.random.normal(size=self.count) + drift_bps
+        return 100 * np.exp(np.cumsum(steps) * BPS)
+
+    def signs(self, flip_chance=0.5):
+        return np.where(self.random.random(self.count) < flip_chance, -1, 1).cumprod()
+
+    def with_bad_ticks(self, mid):
+        return mid * (1 + 0.005 * self.signs() * (self.random.random(self.count) < 1 / 200))
+
+    def store(self, ticks, features, barriers=None, **tables):
+        barriers = self.seed % 2 if barriers is None else barriers
+        label = {"horizon": f"{HORIZON}s"}
+        label |= {"take_profit_bps": 5.0, "stop_loss_bps": 5.0} if barriers else {}
+        spec = {"label": label, "features": features, "walk_forward": {"every": "100d"}} | tables
+        with sg.Guard(self.folder / "store", sg.Spec.from_dict(spec)) as guard:
+            guard.push(ticks)
+        return sg.open(self.folder / "store")
+
+    def evaluate(self, source, estimator=None, **options):
+        estimator = estimator or (Ridge(1e-9) if self.seed % 4 == 3 else TREES)
+        quick = {"cpcv": None, "folds": 3 + self.seed % 3, "n_jobs": 1, "seed": self.seed}
+        return sg.evaluate(source, estimator, **quick | options)
+
+
+def quotes(time, mid, symbol="X", lean=0, spread_bps=SPREAD_BPS):
+    half, lean = mid * spread_bps * BPS / 2, lean + np.zeros(len(time))
+    prices = {"bid": mid - half, "ask": mid + half}
+    sizes = {"bid_size": 500 + 400 * lean, "ask_size": 500 - 400 * lean}
+    return pa.table({"time": time, "symbol": np.broadcast_to(symbol, len(time))} | prices | sizes)
+
+
+def trades(time, price, side):
+    columns = {"price": price, "size": np.ones(len(time)), "side": side}
+    return pa.table({"time": time, "symbol": np.full(len(time), "X")} | columns)
+
+
+def _bouncing(trial, flip_chance):
+    side = trial.signs(flip_chance)
+    ticks = trades(trial.time, trial.walk() * (1 + 3.5 * BPS * side), side)
+    flow = {"flow": {"kind": "trade_flow", "window": "1s"}}
+    return trial.evaluate(trial.store(ticks, MOMENTUM | flow, price="trade"), cost_bps=2)
+
+
+@false_edge("bounce")
+def trades_at_the_bid_or_the_ask(trial):
+    return _bouncing(trial, 0.5)
+
+
+@false_edge("bounce")
+def trades_in_runs_on_one_side(trial):
+    """The next trade is mostly on the same side, so the bounce outlasts it."""
+    return _bouncing(trial, 0.1)
+
+
+def _two_venues(trial, venue):
+    mid = trial.walk() * (1 + 3 * BPS * venue)
+    return trial.evaluate(trial.store(quotes(trial.time, mid), MOMENTUM))
+
+
+@false_edge("two venues")
+def two_venues_under_one_symbol(trial):
+    return _two_venues(trial, trial.signs())
+
+
+@false_edge("two venues")
+def two_venues_that_mostly_take_turns(trial):
+    return _two_venues(trial, trial.signs(0.7))
+
+
+@false_edge("stale quotes")
+def a_polled_symbol_beside_a_live_one(trial):
+    mid, polled = trial.walk(step_bps=2), trial.second % 30 == 0
+    ticks = [quotes(trial.time, mid, "LIVE", 0, 6), quotes(trial.time[polled], mid[polled], "SLOW")]
+    features = {
+        "lead": {"kind": "momentum", "window": "25s", "symbol": "LIVE"},
+        "spread": {"kind": "spread"},
+    }
+    tables = {"sampling": {"every": "30s"}, "label": {"horizon": "29s"}}
+    return trial.evaluate(trial.store(pa.concat_tables(ticks), features, **tables), TREES)
+
+
+@false_edge("gone before an order arrives")
+def a_book_that_thins_just_before_each_move(trial):
+    time, side = trial.time[::2], trial.signs()[::2]
+    after = 100 * np.exp(np.cumsum(side) * 5 * BPS)
+    ticks = [
+        quotes(time, after * np.exp(-side * 5 * BPS), lean=side),
+        quotes(time + 200_000, after),
+    ]
+    tables = {"sampling": {"ticks": 1}, "label": {"horizon": "1s"}}
+    return trial.evaluate(trial.store(pa.concat_tables(ticks), IMBALANCE, **tables))
+
+
+def _crashes(trial, features):
+    """A fall of 5% is followed by +3%, or 7 times in 100 by -40% and no more quotes."""
+    names, days, random = 40, int(300 * trial.scale), trial.random
+    falls, after = random.random((days, names)) < 0.1, np.zeros((days, names), bool)
+    for day in range(1, days):
+        after[day] = falls[day - 1]
+        falls[day] &= ~after[day]
+    crashes = after & (random.random((days, names)) < 0.07)
+    moves = np.select([crashes, after, falls], [-0.4, 0.03, -0.05], 0.05 / 9)
+    mid = 100 * np.cumprod(1 + moves + 0.003 * random.normal(size=moves.shape), axis=0)
+    # A new symbol takes the place of each one that ends.
+    symbol = (np.cumsum(crashes, axis=0) - crashes) * names + np.arange(names)
+    time = np.repeat(START - (days - np.arange(days)) * DAY, names)
+    ticks = quotes(time, mid.ravel(), symbol.ravel().astype(str))
+    tables = {"sampling": {"every": "1d"}, "label": {"horizon": "1d", "max_gap": "2d"}}
+    return trial.store(ticks, features, **tables)
+
+
+DAILY_MOVE = {"move": {"kind": "momentum", "window": "1d"}}
+
+
+@false_edge("quotes ended")
+def crashes_that_end_the_quotes(trial):
+    return trial.evaluate(_crashes(trial, DAILY_MOVE), TREES)
+
+
+@false_edge("quotes ended")
+def crashes_with_firm_quotes(trial):
+    return trial.evaluate(_crashes(trial, DAILY_MOVE), TREES, fills="standing")
+
+
+@false_edge("quotes ended")
+def crashes_that_a_training_set_lacks(trial):
+    store = _crashes(trial, DAILY_MOVE)
+    return trial.evaluate(store.training_set().table, TREES, store=store, fills="standing")
+
+
+@sg.feature(window="2d", compile=False)
+def last_move(mid):
+    return mid[-1] / mid[0] - 1 if len(mid) else np.nan
+
+
+@false_edge("quotes ended")
+def crashes_behind_a_custom_feature(trial):
+    """The samples before a crash never mature, so they never get the feature."""
+    return trial.evaluate(_crashes(trial, {"move": last_move}), TREES, fills="standing")
+
+
+@false_edge("not those of the store's prices")
+def a_table_whose_returns_are_a_row_early(trial):
+    tables = {"sampling": {"every": "2s"}, "label": {"horizon": "2s"}}
+    store = trial.store(quotes(trial.time, trial.walk(step_bps=4)), MOMENTUM, **tables)
+    table = store.training_set().table.drop_columns("label")
+    early = pa.array(np.roll(table["ret"].to_numpy(), 1))
+    table = table.set_column(table.column_names.index("ret"), "ret", early)
+    return trial.evaluate(table, store=store, cost_bps=SPREAD_BPS)
+
+
+@false_edge("hindsight")
+def a_table_without_the_rows_that_lost(trial):
+    store = trial.store(quotes(trial.time, trial.walk(step_bps=3), lean=trial.signs()), IMBALANCE)
+    train = store.training_set()
+    kept = (train.X[:, 0] * train.y > 0) | (trial.random.random(len(train)) < 0.3)
+    return trial.evaluate(train.table.filter(kept), store=store)
+
+
+@false_edge("best 1%")
+def a_few_lucky_jumps(trial):
+    """Under one position in 100 meets a jump of 4%, and the rest do not pay their cost."""
+    lean = trial.signs(1 / 120)
+    jumps = np.where(np.arange(trial.count) % 140 == 70, 400 * lean, 0)
+    ticks = quotes(trial.time, trial.walk(jumps + 0.9 * lean), lean=lean)
+    tables = {"label": {"horizon": "1s"}}
+    return trial.evaluate(trial.store(ticks, IMBALANCE, **tables), min_trade_share=1)
+
+
+@false_edge("same sides would earn at any time")
+def a_market_that_only_drifts(trial):
+    ticks = quotes(trial.time, trial.walk(0.5), lean=trial.signs())
+    return trial.evaluate(trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False))
+
+
+def _leaning(trial):
+    """A third of the time the book leans, and that side earns twice the spread over a label."""
+    change = 1 / 60
+    spell = np.cumsum(trial.random.random(trial.count) < change)
+    lean = trial.random.choice([-1, 0, 0, 0, 0, 1], spell[-1] + 1)[spell]
+    drift = 2 * SPREAD_BPS / ((1 - change) ** np.arange(HORIZON)).sum()
+    return trial.walk(drift * np.roll(lean, 1)), lean
+
+
+def _judge_leaning(trial, ticks, estimator=None, **tables):
+    store = trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False, **tables)
+    return trial.evaluate(store, estimator)
+
+
+@real_edge
+def an_edge_of_twice_the_cost(trial):
+    mid, lean = _leaning(trial)
+    return _judge_leaning(trial, quotes(trial.time, mid, lean=lean))
+
+
+@real_edge
+def an_edge_in_trade_prices(trial):
+    mid, lean = _leaning(trial)
+    ticks = trades(
+        trial.time, mid * (1 + SPREAD_BPS * BPS / 2 * trial.signs()), np.where(lean, lean, 1)
+    )
+    ticks = ticks.set_column(3, "size", pa.array(np.abs(lean) * 1.0))
+    flow = {"flow": {"kind": "trade_flow", "window": "1s"}}
+    store = trial.store(ticks, flow, barriers=False, price="trade")
+    return trial.evaluate(store, cost_bps=SPREAD_BPS)
+
+
+@real_edge
+def an_edge_in_a_stores_training_set(trial):
+    mid, lean = _leaning(trial)
+    store = trial.store(quotes(trial.time, mid, lean=lean), IMBALANCE, barriers=False)
+    return trial.evaluate(store.training_set().table, store=store)
