@@ -1,18 +1,22 @@
-"""Running a user's own function on each sample's window of ticks."""
+"""Running a user's own function on each sample's window of ticks.
 
-from collections.abc import Callable
+The function never gets a view of the ticks, only a copy of the window in a buffer of its own.
+"""
+
 from numbers import Real
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from streamguard.core.arrow import Array, frozen
-from streamguard.spec.custom import (
-    CustomFeature,
-    is_installed,
-)
+from streamguard.guard.custom_compiler import sliding_loop, with_bounds_checks
+from streamguard.guard.window_buffers import WindowBuffer
+from streamguard.spec.custom import CustomFeature
+
+# Samples that are computed again between decoys: the first few, and then one in many.
+_FIRST_RECHECKS, _RECHECK_EVERY, _MOST_RECHECKS = 16, 64, 16
+_OUTSIDE = "it reads outside its window, in code that has no bounds checks"
 
 
 class Failure(NamedTuple):
@@ -20,69 +24,115 @@ class Failure(NamedTuple):
     problem: str
 
 
-def run_custom(
-    custom: CustomFeature, t0: Array, values: Array, arguments: list[Array]
-) -> Failure | None:
-    row = np.zeros(1, np.int64)
-    try:
+class Series(NamedTuple):
+    """An array that a function asks for, and the times of its values, which `clock` names."""
+
+    values: Array
+    times: Array
+    clock: str
+
+
+class CustomRunner:
+    def __init__(self, custom: CustomFeature) -> None:
+        self._custom, self._samples = custom, 0
+
+    def run(
+        self, starts: Array, t0: Array, series: dict[str, Series], values: Array
+    ) -> Failure | None:
+        """Fill in `values` for the windows from `starts` to `t0`, which are in order."""
+        row = np.zeros(1, np.int64)
+        try:
+            if self._custom.compiled:
+                self._run_compiled(starts, t0, series, values, row)
+            else:
+                windows = _Windows(self._custom.function, self._custom, starts, t0, series)
+                for row[0] in range(len(t0)):
+                    values[row[0]] = windows.value(row[0])
+        except numba.core.errors.NumbaError as error:
+            return Failure(int(row[0]), _why_not_compiled(error))
+        except Exception as error:
+            return Failure(int(row[0]), f"{type(error).__name__}: {error}")
+        return self._recheck(starts, t0, series, values)
+
+    def _run_compiled(
+        self, starts: Array, t0: Array, series: dict[str, Series], values: Array, row: Array
+    ) -> None:
+        custom = self._custom
         if custom.loop is None:
-            custom.loop = _make_loop(custom)
-        custom.loop(t0, values, row, *arguments)
-    except numba.core.errors.NumbaError as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        cause = next((line for line in lines if not line.startswith("Failed in")), "")
-        if "setitem(array(float64" in str(error):
-            return Failure(0, "it must return one number")
-        return Failure(
-            0, f"numba cannot compile it ({cause[:200]}). compile=False runs it as Python"
+            function = with_bounds_checks(custom.function)
+            clocks = {name: each.clock for name, each in series.items()}
+            custom.loop = function, sliding_loop(function, custom.parameters, clocks)
+        arguments = list({each.clock: frozen(each.times) for each in series.values()}.values())
+        for each in series.values():
+            room = WindowBuffer(each.values.dtype, len(each.values)).room
+            arguments += [frozen(each.values), room, frozen(room)]
+        custom.loop[1](frozen(t0), frozen(starts), values, row, *arguments)
+
+    def _recheck(
+        self, starts: Array, t0: Array, series: dict[str, Series], values: Array
+    ) -> Failure | None:
+        """Turn into an error what bounds checks cannot see, as in C code or `as_strided`."""
+        before, self._samples = self._samples, self._samples + len(t0)
+        due = self._samples // _RECHECK_EVERY - before // _RECHECK_EVERY
+        count = min(max(due, _FIRST_RECHECKS - before), _MOST_RECHECKS, len(t0))
+        if count <= 0:
+            return None
+        rows, custom = np.linspace(0, len(t0) - 1, count).astype(np.int64), self._custom
+        function = custom.loop[0] if custom.compiled else custom.function
+        windows = _Windows(function, custom, starts[rows], t0[rows], series)
+        for at, row in enumerate(rows.tolist()):
+            # Chance or state, which a replay finds, would not follow the decoys every time.
+            if any(windows.follows(at, values[row], decoy) for decoy in (1, -1)):
+                return Failure(row, _OUTSIDE)
+        return None
+
+
+class _Windows:
+    """Calls the function from Python, for one sample at a time."""
+
+    def __init__(
+        self,
+        function: Any,
+        custom: CustomFeature,
+        starts: Array,
+        t0: Array,
+        series: dict[str, Series],
+    ) -> None:
+        self._function, self._parameters, self._t0 = function, custom.parameters, t0
+        self._arrays = {}
+        for name, (values, times, _) in series.items():
+            firsts, ends = np.searchsorted(times, starts), np.searchsorted(times, t0)
+            buffer = WindowBuffer(values.dtype, int((ends - firsts).max()))
+            self._arrays[name] = buffer, values, firsts, ends
+
+    def value(self, row: int, decoy: int = 0) -> float:
+        given = {"t0": self._t0[row]}
+        for name, (buffer, values, firsts, ends) in self._arrays.items():
+            given[name] = buffer.holding(values[firsts[row] : ends[row]], decoy)
+        value = self._function(*(given[name] for name in self._parameters))
+        if not isinstance(value, Real | np.bool_):
+            raise TypeError(f"it must return one number, not {type(value).__name__}")
+        return float(value)
+
+    def follows(self, row: int, expected: float, decoy: int) -> bool:
+        """Whether the value is another with the decoy, and only then."""
+        return all(
+            not self._gives(row, expected, decoy) and self._gives(row, expected, 0)
+            for _ in range(16)
         )
-    except Exception as error:
-        return Failure(int(row[0]), f"{type(error).__name__}: {error}")
-    return None
+
+    def _gives(self, row: int, expected: float, decoy: int) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                value = self.value(row, decoy)
+        except Exception:
+            return False
+        return value == expected or (value != value and expected != expected)
 
 
-def _make_loop(custom: CustomFeature) -> Callable[..., None]:
-    """A loop over samples that slices just the arrays which the function asks for."""
-    arrays = [name for name in custom.parameters if name != "t0"]
-    # A Python function gets copies, since a view would lead back to the whole array.
-    window = (
-        "{0}[{0}_start[n]:{0}_stop[n]]" if custom.compiled else "own({0}[{0}_start[n]:{0}_stop[n]])"
-    )
-    call = ", ".join("t0[n]" if name == "t0" else window.format(name) for name in custom.parameters)
-    source = (  # Only names from the fixed list of parameters get into this text.
-        f"def loop(t0, values, row, {''.join(f'{a}, {a}_start, {a}_stop, ' for a in arrays)}):\n"
-        "    for n in range(len(t0)):\n"
-        "        row[0] = n\n"
-        f"        values[n] = function({call})\n"
-    )
-    scope: dict[str, Any] = {
-        "own": lambda window: frozen(window.copy()),
-        "function": lambda *a: _one_number(custom.function(*a)),
-    }
-    if custom.compiled:
-        scope["function"] = _compiled(custom.function)
-    exec(source, scope)
-    loop: Callable[..., None] = (
-        numba.njit(scope["loop"], nogil=True) if custom.compiled else scope["loop"]
-    )
-    return loop
-
-
-def _compiled(function: Any) -> Any:
-    """With bounds checks, also in its helpers, or reading past a window's end would see ahead."""
-    function = getattr(function, "py_func", function)
-    scope = dict(function.__globals__)
-    for name in function.__code__.co_names:
-        helper = getattr(scope.get(name), "py_func", scope.get(name))
-        if isinstance(helper, FunctionType) and helper is not function and not is_installed(helper):
-            scope[name] = _compiled(helper)
-    copy = FunctionType(
-        function.__code__, scope, function.__name__, function.__defaults__, function.__closure__
-    )
-    return numba.njit(copy, boundscheck=True, error_model="numpy")
-
-
-def _one_number(value: Any) -> float:
-    if not isinstance(value, Real | np.bool_):
-        raise TypeError(f"it must return one number, not {type(value).__name__}")
-    return float(value)
+def _why_not_compiled(error: Exception) -> str:
+    if "setitem(array(float64" in str(error):
+        return "it must return one number"
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    cause = next((line for line in lines if not line.startswith("Failed in")), "")
+    return f"numba cannot compile it ({cause[:200]}). compile=False runs it as Python"

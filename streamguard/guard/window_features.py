@@ -8,30 +8,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamguard.core.arrow import Array, frozen
+from streamguard.core.arrow import Array
 from streamguard.core.errors import FeatureError
 from streamguard.core.jit import kernel
 from streamguard.core.times import format_time
-from streamguard.guard.custom_runner import run_custom
-from streamguard.spec.custom import (
-    DEFINED,
-    OTHER,
-    TRADE_ARRAYS,
-    missing_code,
-)
+from streamguard.guard.custom_runner import CustomRunner, Series
+from streamguard.spec.custom import OTHER, TRADE_ARRAYS, find_code
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Feature, Spec
 
 # A symbol's arrays by the names of `spec.custom`, or `value_time`, `value` and `owner`.
 Arrays = dict[str, Array]
 Reader = Callable[[str, int, int], Arrays]  # those of one name, from a start to before an end
-_SAMPLES_AT_ONCE = 1 << 14  # so that their bounds, and the ticks just walked, stay in the cache
 
 
 class WindowFeatures:
     def __init__(self, spec: Spec, calendar: Calendar) -> None:
         self._spec, self._calendar = spec, calendar
         self.features = {name: f for name, f in spec.features.items() if not f.in_kernel}
+        self._runners: dict[str, CustomRunner] = {}
 
     def compute(self, symbol: str, t0: Array, read: Reader) -> dict[str, Array]:
         """Each feature at these times, which are in order. Nothing from the last on is read."""
@@ -76,31 +71,27 @@ class WindowFeatures:
     def _custom(
         self, name: str, feature: Feature, symbol: str, starts: Array, t0: Array, read: Reader
     ) -> Array:
-        custom = DEFINED.get(feature.code_sha256 or "")
-        if custom is None:
-            raise FeatureError(missing_code(name))
+        custom = find_code(name, feature.code_sha256 or "")
+        if name not in self._runners:
+            custom.require_unchanged(name)
+            self._runners[name] = CustomRunner(custom)
         streams: dict[str, Arrays] = {}
-        inputs: list[tuple[Array, Array]] = []  # each array that it asks for, and that one's times
+        series = {}
         for parameter in (name for name in custom.parameters if name != "t0"):
             owner = (custom.other or "") if parameter.startswith(OTHER) else symbol
             column = parameter.removeprefix(OTHER)
             if owner not in streams:
                 streams[owner] = read(owner, int(starts[0]), int(t0[-1]))
-            times = streams[owner]["trade_time" if column in TRADE_ARRAYS else "time"]
-            inputs.append((frozen(streams[owner][column]), times))
-        values, clocks = np.empty(len(t0)), {id(times): times for _, times in inputs}
-        for first in range(0, len(t0), _SAMPLES_AT_ONCE):
-            part = slice(first, first + _SAMPLES_AT_ONCE)
-            bounds = {
-                key: (_positions(times, starts[part]), _positions(times, t0[part]))
-                for key, times in clocks.items()
-            }
-            arguments = [each for array, times in inputs for each in (array, *bounds[id(times)])]
-            if failure := run_custom(custom, frozen(t0[part]), values[part], arguments):
-                raise FeatureError(
-                    f"the feature {name!r} failed on {symbol} at "
-                    f"{format_time(t0[first + failure.row])}: {failure.problem}"
-                )
+            clock = "trade_time" if column in TRADE_ARRAYS else "time"
+            series[parameter] = Series(
+                streams[owner][column], streams[owner][clock], parameter.replace(column, clock)
+            )
+        values = np.empty(len(t0))
+        if failure := self._runners[name].run(starts, t0, series, values):
+            raise FeatureError(
+                f"the feature {name!r} failed on {symbol} at "
+                f"{format_time(t0[failure.row])}: {failure.problem}"
+            )
         values[np.isinf(values)] = np.nan
         return values
 
@@ -124,21 +115,3 @@ def _volatility(mid: Array, first: Array, last: Array, values: Array) -> None:
         for at in range(first[row] + 1, last[row] + 1):
             total += mid[at]
         values[row] = math.sqrt(total)
-
-
-def _positions(times: Array, limits: Array) -> Array:
-    """`searchsorted` for limits that are in order too, where walking beats halving."""
-    first, last = np.searchsorted(times, limits[[0, -1]]).tolist()
-    if last - first > 64 * len(limits):
-        return np.searchsorted(times, limits)
-    positions = np.empty(len(limits), np.int64)
-    _walk(frozen(times), frozen(limits), first, positions)
-    return positions
-
-
-@kernel
-def _walk(times: Array, limits: Array, at: int, positions: Array) -> None:
-    for row in range(len(limits)):
-        while at < len(times) and times[at] < limits[row]:
-            at += 1
-        positions[row] = at

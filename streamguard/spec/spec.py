@@ -19,7 +19,7 @@ from streamguard.core.limits import (
     MAX_OPEN_LABELS,
     MAX_STORED_LEVELS,
 )
-from streamguard.core.times import Duration, format_duration
+from streamguard.core.times import Duration, format_duration, parse_time
 from streamguard.spec import custom
 
 INSTANT_KINDS = ("imbalance", "spread", "microprice_offset")
@@ -134,12 +134,16 @@ class Feature(_Table, frozen=True):
     series: str | None = None  # of external values; the default is the feature's own name
     max_age: Duration | None = None
     code_sha256: str | None = None
+    outside_data: bool | None = None  # The code holds data that its arguments did not give it.
+    fitted_until: str | None = None  # when that data ends, as ISO text
 
     def __post_init__(self) -> None:
         self._require_choice("kind", FEATURE_KINDS)
         self._require_positive("window", "max_age")
         for key, needed_by, allowed_for in (
             ("code_sha256", ("custom",), ()),
+            ("outside_data", (), ("custom",)),
+            ("fitted_until", (), ("custom",)),
             ("window", (*WINDOW_KINDS, "custom"), ()),
             ("levels", DEPTH_KINDS, ()),
             ("max_age", ("external",), ()),
@@ -152,6 +156,14 @@ class Feature(_Table, frozen=True):
                 raise InputError(
                     f"{self.kind} takes no '{key}'; {', '.join(needed_by + allowed_for)} do"
                 )
+        if self.fitted_until is not None:
+            parse_time(self.fitted_until)
+
+    def comparable(self) -> "Feature":
+        """Without what a store of format 1 records differently for the same code."""
+        code = custom.DEFINED.get(self.code_sha256 or "")
+        digest = self.code_sha256 if code is None else code.sha256
+        return msgspec.structs.replace(self, code_sha256=digest, outside_data=None)
 
     @property
     def in_kernel(self) -> bool:
@@ -348,7 +360,10 @@ class Spec(_Table, frozen=True):
     def difference(self, other: "Spec") -> str:
         """What this spec has that the other does not, to follow "was made with"."""
         for name, feature in self.features.items():
-            if feature.code_sha256 and feature != other.features.get(name, feature):
+            given = other.features.get(name, feature)
+            if feature.code_sha256 and feature.fitted_until != given.fitted_until:
+                return f"another fitted_until for the feature {name!r}"
+            if feature.code_sha256 and feature.comparable() != given.comparable():
                 return f"other code for the feature {name!r}"
         ours, theirs = self.to_dict(), other.to_dict()
         keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
@@ -356,7 +371,8 @@ class Spec(_Table, frozen=True):
 
     @property
     def sha256(self) -> str:
-        return hash_of_spec(self.to_dict())
+        features = {name: feature.comparable() for name, feature in self.features.items()}
+        return hash_of_spec(msgspec.structs.replace(self, features=features).to_dict())
 
     @property
     def horizon(self) -> int:

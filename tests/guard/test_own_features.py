@@ -23,7 +23,6 @@ from support import (
 )
 
 import streamguard as sg
-from streamguard.guard import window_features
 
 
 def moment(row):
@@ -37,9 +36,7 @@ def pushed(path, *batches, spec=MIXED, **options):
     return samples(path)
 
 
-@pytest.mark.parametrize("at_once", [7, window_features._SAMPLES_AT_ONCE])
-def test_the_features_equal_their_definitions(path, monkeypatch, at_once):
-    monkeypatch.setattr(window_features, "_SAMPLES_AT_ONCE", at_once)
+def test_the_features_equal_their_definitions(path):
     ticks, values = random_ticks(1, 500), funding(1, 130)
     found = pushed(path, values, table(ticks))
     markets = {s: naive.Market([t for t in ticks if t["symbol"] == s], SPEC) for s in "AB"}
@@ -246,7 +243,6 @@ def test_an_unknown_parameter_is_refused():
 FEATURES = """
 import os
 import streamguard as sg
-from streamguard.guard import window_features
 open(os.path.join(os.path.dirname(__file__), "imported"), "w").close()
 SCALE = 2
 
