@@ -33,8 +33,10 @@ class Series(NamedTuple):
 
 
 class CustomRunner:
-    def __init__(self, custom: CustomFeature) -> None:
-        self._custom, self._samples = custom, 0
+    def __init__(self, name: str, custom: CustomFeature) -> None:
+        custom.require_unchanged(name)
+        self._name, self._custom = name, custom
+        self._samples = self._samples_when_unchanged = 0
 
     def run(
         self, starts: Array, t0: Array, series: dict[str, Series], values: Array
@@ -52,6 +54,11 @@ class CustomRunner:
             return Failure(int(row[0]), _why_not_compiled(error))
         except Exception as error:
             return Failure(int(row[0]), f"{type(error).__name__}: {error}")
+        # State would carry one symbol's last ticks to the next one's first samples. Compiled code
+        # cannot change what it names, and hashing is too slow for every batch.
+        if not self._custom.compiled and self._samples >= 2 * self._samples_when_unchanged:
+            self._custom.require_unchanged(self._name)
+            self._samples_when_unchanged = self._samples + len(t0)
         return self._recheck(starts, t0, series, values)
 
     def _run_compiled(

@@ -73,8 +73,7 @@ class WindowFeatures:
     ) -> Array:
         custom = find_code(name, feature.code_sha256 or "")
         if name not in self._runners:
-            custom.require_unchanged(name)
-            self._runners[name] = CustomRunner(custom)
+            self._runners[name] = CustomRunner(name, custom)
         streams: dict[str, Arrays] = {}
         series = {}
         for parameter in (name for name in custom.parameters if name != "t0"):

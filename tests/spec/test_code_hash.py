@@ -205,6 +205,12 @@ def test_a_value_that_changes_after_the_spec_was_made_is_refused(define, path):
         sg.Guard(path, spec_of(module))
 
 
+def test_a_feature_that_changes_what_it_names_is_an_error(define, path):
+    module = define("LAST = [0.0]", "old, LAST[0] = LAST[0], mid[-1]\nreturn old")
+    with pytest.raises(sg.InputError, match="have it keep no state"):
+        make_store(path, steady(0, 20), {"features": {"mine": module.mine}})
+
+
 def test_fitted_until_is_recorded_and_kept(define, path):
     def fitted(when):
         return define("A = np.ones(3)", "A[0]", options=f", fitted_until={when!r}")
