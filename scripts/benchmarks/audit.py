@@ -32,5 +32,5 @@ def main(folder):
     found = sg.audit(pipeline, ticks)
     added = time.process_time() - start - sum(inside)
     assert found.ok, found
-    report("audit: runs of the pipeline", len(inside), "runs", at_most=50)
+    report("audit: runs of the pipeline", len(inside), "runs", at_most=70)
     report(f"audit: CPU added to a run, {TICKS:,} ticks", added / len(inside) * 1e3, "ms")

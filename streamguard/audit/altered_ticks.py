@@ -150,10 +150,25 @@ class Ticks:
                 new = old * scales
                 new = np.where(old == np.rint(old), np.floor(new) + 1, new)
             else:
-                side = (name == self.plain.get("ask")) - (name == self.plain.get("bid"))
-                new = old * (factors + side * widening)
+                new = old * (factors + self._side(name) * widening)
             columns[name] = _with_values(column, chosen, old, new)
         return replaced(table, columns)
+
+    def scaled(
+        self, table: pa.Table, chosen: Array, prices: Array, sizes: Array, widening: Array
+    ) -> pa.Table:
+        """`table` with a factor for each chosen row's prices and sizes. NaN empties a value."""
+        columns = {}
+        for name, role in self._roles.items():
+            if role != "category":
+                column = whole(table[name])
+                old = as_floats(column)[chosen]
+                new = old * (sizes if role == "size" else prices + self._side(name) * widening)
+                columns[name] = _with_values(column, chosen, old, new)
+        return replaced(table, columns)
+
+    def _side(self, name: str) -> int:
+        return (name == self.plain.get("ask")) - (name == self.plain.get("bid"))
 
     def advanced(self, table: pa.Table, cutoff: int) -> pa.Table:
         """`table` with each kind's next tick moved onto the cutoff, where its clock allows."""
@@ -180,14 +195,13 @@ class Ticks:
 
 
 def _with_values(column: pa.Array, chosen: Array, old: Array, new: Array) -> pa.Array:
-    kind = column.type
+    kind, valid = column.type, present(column)[chosen] & (np.isnan(old) | ~np.isnan(new))
     if not pa.types.is_floating(kind):
         # Away from the old value, or a small move would round back to it.
         step = 10.0 ** -getattr(kind, "scale", 0)
         new = np.where(new > old, np.ceil(new / step), np.floor(new / step)) * step
         most = 10.0**kind.precision * step if pa.types.is_decimal(kind) else 2.0**kind.bit_width / 2
         new = np.where(np.abs(new) < most, new, old // 2)
-    valid = present(column)[chosen]
     values = to_arrow(np.where(valid, new, 0), valid=valid).cast(kind, safe=False)
     return pc.replace_with_mask(column, to_arrow(chosen), values)
 

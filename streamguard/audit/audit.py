@@ -10,7 +10,7 @@ from streamguard.core.errors import InputError
 from streamguard.ticks.reader import TickReader
 from streamguard.validation.groups import whole_number
 
-DEFAULT_RUNS = 50
+DEFAULT_RUNS = 70
 FEWEST_RUNS = 20
 
 
@@ -49,7 +49,8 @@ def audit_pipeline(
     reader: TickReader | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> PipelineAudit:
-    """Run the pipeline at most `runs` times, to see whether a row reads ticks from its t0 on.
+    """Run the pipeline at most `runs` times, to see whether a row reads ticks from its t0 on,
+    or its label ticks after its t1.
 
     `ticks` is a table, a dict of tables, or files that `reader` reads. `time` names their clock,
     and `frame` (pandas, polars or arrow) what a function is handed, if not the type given.

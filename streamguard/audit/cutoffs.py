@@ -64,6 +64,13 @@ def cutoffs(
     yield from ordinary
 
 
+def label_ends(ends: Array, stamps: Array, random: np.random.Generator) -> Iterator[int]:
+    """Endless: the ends that a tick follows soonest and latest, and then ordinary ones."""
+    until = _waits(ends, stamps)[1]
+    yield from (int(ends[until.argmin()]), int(ends[until.argmax()]))
+    yield from spread_out(ends, random)
+
+
 def combs(limits: Array, random: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """Starts and ends of many short stretches, to be changed in one run.
 

@@ -36,7 +36,7 @@ class Lookbacks:
 
     def observe(self, comparison: Comparison, name: str, noise: float, place: int) -> None:
         """Learn from a run in which the ticks before `place` were altered."""
-        rows, limits = _differing(comparison, name, noise), self._limits
+        rows, limits = differing(comparison, name, noise), self._limits
         if len(rows) == 0:
             return
         # A bar that lost all its ticks has no row to compare, but it did read them.
@@ -76,7 +76,8 @@ class Lookbacks:
         return lengths
 
 
-def _differing(comparison: Comparison, name: str, noise: float) -> Array:
+def differing(comparison: Comparison, name: str, noise: float) -> Array:
+    """The rows that changed by more than the residue of large values."""
     base, typical = comparison.base, comparison.base.typical(name)
     rows = comparison.changed(name, noise + min(_RESIDUE * noise, _LARGEST_RESIDUE * typical))
     if not base.rounding(name):

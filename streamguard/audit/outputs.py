@@ -1,17 +1,21 @@
 """Comparing a pipeline's output on altered ticks with its output on the real ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from streamguard.audit.altered_ticks import as_floats, is_number, read_stamps
-from streamguard.core.arrow import Array, from_text, present, to_numpy, whole
+from streamguard.core.arrow import Array, from_text, present, to_arrow, to_numpy, whole
 from streamguard.core.errors import InputError
 from streamguard.spec.spec import SAMPLE_COLUMNS
 
 # What a store's samples, and a table for `evaluate`, hold about each row's outcome.
 OUTCOME_COLUMNS = (*SAMPLE_COLUMNS, "weight", "exit_spread_bps")
+# Those that are settled by t1. Weights depend on later labels too.
+SETTLED_BY_T1 = ("t1", "label", "ret", "outcome", "exit_spread_bps")
+UNENDED = np.iinfo(np.int64).max
 
 _ROUNDING = 1e-9  # of a column's typical size
 _ROUNDING_OF_FLOAT32 = 1e-5
@@ -33,7 +37,7 @@ class PipelineOutput:
             raise InputError("two columns of the pipeline's output have the same name. Rename one")
         if len(table) == 0:
             raise InputError("the pipeline returned no rows")
-        self.table, self._words = table, words
+        self.table, self._words, self._unit = table, words, unit
         t0 = read_stamps(table, "t0", unit) - shift  # as far as the ticks were moved
         symbols = self._coded(table["symbol"]) if "symbol" in names else np.zeros(len(table))
         self.rows = np.lexsort((t0, symbols := np.nan_to_num(symbols, nan=-1).astype(np.int64)))
@@ -52,6 +56,30 @@ class PipelineOutput:
         """Without a t1 these are no samples, and a `ret` or a `weight` may well be a feature."""
         known = OUTCOME_COLUMNS if "t1" in self.features else ("label",)
         return [name for name in self.features if name in known]
+
+    @cached_property
+    def t1(self) -> Array | None:
+        """`UNENDED` where it is empty. None if there is no such column, or it holds no times."""
+        if "t1" not in self.features:
+            return None
+        ended = ~np.isnan(self._converted("t1"))
+        t1 = np.full(len(ended), UNENDED)
+        try:
+            t1[ended] = read_stamps(self.table.filter(to_arrow(ended)), "t1", self._unit)
+        except InputError:
+            return None
+        t1 = t1[self.rows]
+        return t1 if 2 * (t1 < self.t0).sum() < ended.sum() else None
+
+    @cached_property
+    def latest_t1(self) -> Array:
+        """Of the rows that share a symbol and a t0, which cannot be told apart."""
+        assert self.t1 is not None
+        return np.maximum.reduceat(self.t1, self.firsts)[self.groups]
+
+    def t1_of(self, limit: int, symbol: int) -> int | None:
+        rows = np.flatnonzero((self.limits == limit) & (self.symbols == symbol))
+        return None if self.t1 is None or len(rows) == 0 else int(self.latest_t1[rows[0]])
 
     def values(self, name: str) -> Array:
         """A column as floats with NaN for null. Times take two, since one would round them."""

@@ -4,14 +4,18 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamguard.audit.altered_tables import library_of
 from streamguard.audit.altered_ticks import Ticks
+from streamguard.audit.outside_tables import OutsideTables
 from streamguard.core.arrow import as_arrow, concat, make_table, to_arrow
 from streamguard.core.errors import InputError, option, suggestion
 from streamguard.sources.merge import end_to_end
@@ -47,11 +51,18 @@ class UserPipeline:
             for name, table in given.items()
         }
 
-    def run(self, tables: dict[str, pa.Table]) -> pa.Table:
+    @cached_property
+    def outside(self) -> OutsideTables:
+        """Asked for after the first run, which may have filled a cache or fitted a model."""
+        return OutsideTables(self._code)
+
+    def run(self, tables: dict[str, pa.Table], other_values: bool = False) -> pa.Table:
+        """With `other_values`, the tables that the pipeline itself holds are altered."""
+        code = self.outside.with_other_values if other_values else self._code
         try:
             if isinstance(self._code, str):
                 return self._query(self._code, tables)
-            result = self._call(self._code, tables)
+            result = self._call(code, tables)
         except (Exception, SystemExit) as error:
             raise InputError(f"the pipeline raised {type(error).__name__}: {error}") from error
         try:
@@ -66,7 +77,13 @@ class UserPipeline:
             connection.execute("SET TimeZone = 'UTC'; SET asof_loop_join_threshold = 0")
             for name, table in (tables | self._by_kind(tables, list(_KINDS))).items():
                 connection.register(name, table)
-            return connection.sql(query).to_arrow_table()
+            if self.outside.readers:
+                return connection.sql(query).to_arrow_table()
+            connection.execute("SET enable_external_access = false")
+            with suppress(duckdb.PermissionException):
+                return connection.sql(query).to_arrow_table()
+        self.outside.readers.append("a file in SQL")
+        return self._query(query, tables)
 
     def _call(self, function: Callable[..., Any], tables: dict[str, pa.Table]) -> Any:
         parameters: list[str] = []
@@ -123,7 +140,7 @@ def _is_empty(column: pa.ChunkedArray) -> bool:
 
 
 def _frame_of(table: Any) -> str:
-    library = type(table).__module__.partition(".")[0]
+    library = library_of(table)
     return library if library in FRAMES else "arrow"
 
 

@@ -1,6 +1,6 @@
 """What an audit found, for programs and for people."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from streamguard.core.text import counted, table
 from streamguard.core.times import Duration, format_duration, format_time
 
 ROWS = "t0"  # Leaks in which rows exist go under this name.
+_PASSED = "no leak found"
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +23,8 @@ class Leak:
     exact: bool
     to_the_end: bool
     how: str  # what was done to the later ticks: changed, thinned, cut or advanced
+    planted: str | None = None  # the event that it took, if the real ticks did not show it
+    t1: int | None = None  # of a label, which may read up to then
 
     @property
     def ahead(self) -> int:
@@ -29,16 +32,21 @@ class Leak:
 
     def __repr__(self) -> str:
         row = f"the {self.symbol + ' ' if self.symbol else ''}row at {format_time(self.t0)}"
+        if self.planted:
+            row = f"with {self.planted} planted before it, {row}"
         if self.ahead == 0 and self.exact:
             return (
                 f"{row} {'would read' if self.how == 'advanced' else 'reads'} a tick stamped then"
             )
         distance = f"{'' if self.exact else 'at least '}{format_duration(self.ahead)} ahead"
         last = ", the last tick" if self.to_the_end else ""
+        if self.t1 is not None:
+            last += f", but its t1 claims {format_duration(max(self.t1 - self.t0, 0))}"
         return f"{row} reads {distance}, to {format_time(self.reads)}{last}"
 
     def to_dict(self) -> dict[str, Any]:
         times = {"t0": format_time(self.t0), "reads": format_time(self.reads)}
+        times |= {} if self.t1 is None else {"t1": format_time(self.t1)}
         return asdict(self) | times | {"ahead": format_duration(self.ahead), "ahead_ns": self.ahead}
 
 
@@ -53,10 +61,11 @@ class PipelineAudit:
     runs: int
     failures: list[str]  # one for each run on altered ticks that failed
     output: pa.Table
+    assumptions: list[str] = field(default_factory=list)  # what "no leak found" rests on
 
     @property
     def ok(self) -> bool:
-        """Nothing leaks, and something was tested."""
+        """No leak was found, and something was tested."""
         return not self.leaks and bool(self.passed)
 
     @property
@@ -79,6 +88,7 @@ class PipelineAudit:
             "rows": len(self.output),
             "runs": self.runs,
             "failures": self.failures,
+            "assumptions": self.assumptions,
         }
 
     def _lookback_text(self, name: str) -> str:
@@ -102,8 +112,8 @@ class PipelineAudit:
     def __repr__(self) -> str:
         results = (
             {name: ("LEAK", repr(leak)) for name, leak in self.leaks.items()}
-            | dict.fromkeys(self.passed, ("ok", ""))
-            | dict.fromkeys(self.unmoved, ("ok", "it is constant, or follows t0 alone"))
+            | dict.fromkeys(self.passed, (_PASSED, ""))
+            | dict.fromkeys(self.unmoved, (_PASSED, "it is constant, or follows t0 alone"))
             | {name: ("untested", why) for name, why in self.untested.items()}
         )
         rows = [
@@ -114,13 +124,15 @@ class PipelineAudit:
         if self.embargo is not None:
             lines.append(
                 f"The columns that passed need an embargo of {format_duration(self.embargo)} "
-                "after the test labels end."
+                "after the test labels end, going by the places where it was measured."
             )
         elif self.passed:
             lines.extend(self._why_no_embargo())
-        if self.unmoved:
-            lines.append("The audit cannot see into a constant or a calendar fitted beforehand.")
-        if leaking := [name for name in self.leaks if name != ROWS]:
+        if self.passed:
+            lines.extend(f"Assumed: {assumption}." for assumption in self.assumptions)
+        if any(leak.t1 is not None for leak in self.leaks.values()):
+            lines.append("Purging relies on t1. Move it to the last tick that the label reads.")
+        if leaking := [n for n, leak in self.leaks.items() if n != ROWS and leak.t1 is None]:
             lines.append(
                 "If a column is a label, and so meant to look ahead, exempt it: "
                 f"{option('ignore', leaking[0])}."
@@ -175,7 +187,7 @@ class TableAudit:
                 [name, "suspect", f"correlation {r:.2f} with the label: a suspicion, not a proof"]
                 for name, r in self.suspicions.items()
             ),
-            *([check, "ok", ""] for check in self.passed),
+            *([check, _PASSED, ""] for check in self.passed),
             *([check, "untested", why] for check, why in self.untested.items()),
         ]
         return (

@@ -29,7 +29,7 @@ def audit(
         list[str] | None, Option(help="A column that is meant to look ahead. Repeatable.")
     ] = None,
     as_json: options.Json = False,
-    runs: Annotated[int, Option(help="The most runs.", rich_help_panel=_PIPELINE)] = 50,
+    runs: Annotated[int, Option(help="The most runs.", rich_help_panel=_PIPELINE)] = 70,
     seed: Annotated[int, Option(help="Chooses the cutoffs.", rich_help_panel=_PIPELINE)] = 0,
     frame: Annotated[
         str,

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from audited import each_second, made_up, with_features
 from support import ROOT, START, S, cli, need_data
 
 import streamguard as sg
@@ -28,30 +29,12 @@ def bac():
     return tables
 
 
-def made_up(count=3000, symbols=("X",), seed=0):
-    """Most stamps repeat, and most mids do not change."""
-    random = np.random.default_rng(seed)
-    steps = random.integers(1, 1500, count) * (random.random(count) < 0.25) * 10**6
-    bid = (1400 + random.choice([-1, 0, 1], count, p=[0.02, 0.96, 0.02]).cumsum()) / 100
-    time = pd.to_datetime(START + steps.cumsum(), utc=True)
-    symbol = random.choice(symbols, count)
-    return pd.DataFrame({"time": time, "symbol": symbol, "bid": bid, "ask": bid + 0.01})
-
-
-def each_second(ticks):
-    return ticks.set_index("time").bid.resample("1s", label="right").last().rename_axis("t0")
-
-
-def with_features(**features):
-    return lambda ticks: each_second(ticks).ffill().to_frame().assign(**features)
-
-
 @pytest.mark.parametrize("pipeline", [audited.in_pandas, audited.IN_SQL], ids=["pandas", "sql"])
 def test_each_classic_leak_is_caught_and_its_twin_passes(bac, pipeline):
     report = sg.audit(pipeline, bac)
     assert report.leaks.keys() == audited.TWINS.keys()
     assert set(report.passed) == set(audited.TWINS.values())
-    assert not report.ok and not report.untested and report.runs <= 50
+    assert not report.ok and not report.untested and report.runs <= 70
     assert 28 * S < report.leaks["vwap_after"].ahead < 30 * S
     assert report.leaks["z_whole"].ahead > 400 * S
     assert report.leaks["join_inclusive"].ahead == 0
@@ -71,7 +54,7 @@ def test_a_leak_of_one_step_is_flagged_and_the_current_mid_passes():
     ticks = made_up()
     report = sg.audit(pipeline, ticks)
     assert (list(report.leaks), report.passed) == (["next"], ["current"])
-    assert report.runs == len(calls) <= 50
+    assert report.runs == len(calls) <= 70
     assert report.output["current"].to_pylist() == ticks.bid.tolist()
 
 

@@ -1,6 +1,8 @@
-"""Pipelines with the classic leaks, each beside its honest twin."""
+"""Pipelines with the classic leaks, each beside its honest twin, and ticks to run them on."""
 
+import numpy as np
 import pandas as pd
+from support import START
 
 TWINS = {
     "vwap_after": "vwap_before",
@@ -13,6 +15,24 @@ TWINS = {
     "join_nearest": "join_backward",
     "join_inclusive": "join_backward",
 }
+
+
+def made_up(count=3000, symbols=("X",), seed=0):
+    """Most stamps repeat, and most mids do not change."""
+    random = np.random.default_rng(seed)
+    steps = random.integers(1, 1500, count) * (random.random(count) < 0.25) * 10**6
+    bid = (1400 + random.choice([-1, 0, 1], count, p=[0.02, 0.96, 0.02]).cumsum()) / 100
+    time = pd.to_datetime(START + steps.cumsum(), utc=True)
+    symbol = random.choice(symbols, count)
+    return pd.DataFrame({"time": time, "symbol": symbol, "bid": bid, "ask": bid + 0.01})
+
+
+def each_second(ticks):
+    return ticks.set_index("time").bid.resample("1s", label="right").last().rename_axis("t0")
+
+
+def with_features(**features):
+    return lambda ticks: each_second(ticks).ffill().to_frame().assign(**features)
 
 
 def in_pandas(quotes, trades):
