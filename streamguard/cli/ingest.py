@@ -39,8 +39,11 @@ def ingest(
         from streamguard.ingest.dry_run import survey
 
         with progress_bar("reading") as progress:
-            found = survey(files, reader=reader, progress=progress)
+            found = survey(files, chosen, reader=reader, progress=progress)
         _print_found(found)
+        _print_ignored(found.ignored)
+        for text in found.notes:
+            print(f"note: {text}")
         print(f"dry run: {store} was not touched")
         return
     from streamguard.ingest.files import ingest
@@ -84,6 +87,11 @@ def _print_found(surveys: "list[Survey]") -> None:
         print("".join(f"{name:<8} {text}\n" for name, text in facts.items()))
 
 
+def _print_ignored(counts: dict[str, int]) -> None:
+    if counts:
+        print("ignored: " + ", ".join(f"{count:,} {why}" for why, count in counts.items()))
+
+
 def print_result(
     store: Path, result: "Ingested", spec: "Spec | None", reader: "TickReader"
 ) -> None:
@@ -98,8 +106,7 @@ def print_result(
         f"{store}: added {counted(result.ticks, 'tick')}, {counted(result.samples, 'sample')} and "
         f"{counted(result.folds, 'fold')}; snapshot {result.snapshot}"
     )
-    if result.ignored:
-        print("ignored: " + ", ".join(f"{count:,} {why}" for why, count in result.ignored.items()))
+    _print_ignored(result.ignored)
     if result.repeats:
         print(f"left out {counted(result.repeats, 'trade')} that the files repeat")
     if result.overlapped:

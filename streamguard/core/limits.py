@@ -6,6 +6,7 @@ MAX_NAME_LENGTH = 128  # of a symbol, source, feature or consumer
 MAX_FEATURES = 500
 MAX_OPEN_LABELS = 4_000_000  # for each symbol
 MAX_WAITING_TRADES = 5_000_000  # for each symbol: trades ahead of its latest quote
+MAX_ADJUSTMENTS = 1_000_000  # in a store
 MAX_BOOK_LEVELS = 100_000  # on each side of a book; the furthest are dropped past it
 MAX_STORED_LEVELS = 100
 MAX_WAITING_DELTAS = 10_000  # for each book: the latest of those that come ahead of a snapshot

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from streamguard.core.arrow import Array
 from streamguard.core.jit import SOURCES_HASH, kernel, part
 from streamguard.engine import labels
@@ -80,12 +78,7 @@ def label_prices(
 
     `barriers` has a row of take-profit and stop-loss returns for each label, or one for all.
     """
-    output = Output(
-        written=np.zeros(2, np.int64),
-        integers=np.zeros((at.LABEL_SIGN + 1, len(t0)), np.int64),
-        floats=np.zeros((at.FIRST_FEATURE, len(t0))),
-        gaps=np.zeros(0, at.GAP),
-    )
+    output = at.new_output(len(t0), 0, 0)
     memory, row = new_memory(0), 0
     while (row := _run(memory, output, time, price, t0, barriers, horizon, max_gap, row)) < len(
         time

@@ -40,6 +40,7 @@ class BookBuilder:
 
     def __init__(self, spec: Spec) -> None:
         self._depth, self._max_age = spec.book_depth, int(spec.label.max_gap)
+        self._cleans = spec.cleaning is not None
         self._books: dict[str, OrderBook] = {}
         self._waiting: dict[str, pa.Table] = {}  # deltas that came ahead of a snapshot
 
@@ -71,7 +72,7 @@ class BookBuilder:
     def _take(self, symbol: str, messages: BookMessages, tops: Tops, start: int, stop: int) -> None:
         book = self._books.get(symbol) or orderbook.new_book()
         book.state["waiting_from"] = start
-        limits = (stop, self._depth, self._max_age)
+        limits = (stop, self._depth, self._max_age, self._cleans)
         while (start := orderbook.assemble(book, messages, tops, start, *limits)) < stop:
             book = book._replace(sides=np.concatenate([book.sides] * 2, axis=2))
         self._books[symbol] = book

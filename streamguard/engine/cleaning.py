@@ -1,10 +1,27 @@
-"""Which quotes and trades are valid, and the reason when one is not."""
+"""Which quotes and trades are ignored, and why. docs/cleaning.md has the rules.
+
+Every decision reads only earlier ticks. Nearly all ticks pass the fixed floors, so the usual spread
+and move are added up only for those that do not, and only until the tick is known to pass.
+"""
 
 import math
 
 from streamguard.core.jit import part
 from streamguard.core.limits import LARGEST_NUMBER, SMALLEST_PRICE
+from streamguard.engine import units
+from streamguard.engine.layout import (
+    FOREVER,
+    NEW_UNITS,
+    OUTLIER,
+    SLACK,
+    UNEXPLAINED,
+    Memory,
+    Output,
+    Record,
+)
 from streamguard.ticks import codes
+
+_WIDEST_RATIO = 10  # of ask to bid
 
 
 @part
@@ -28,3 +45,154 @@ def quote_fault(bid: float, ask: float, bid_size: float, ask_size: float) -> int
 @part
 def trade_fault(price: float, size: float) -> int:
     return quote_fault(price, price, size, size)
+
+
+@part
+def _is_far(rules: Record, price: float, other: float) -> bool:
+    return max(price, other) > min(price, other) * (rules.unexplained_factor + SLACK)
+
+
+@part
+def _exceeds_usual(
+    rules: Record, memory: Memory, value: float, times: float, of_moves: bool
+) -> bool:
+    """Whether `value` is over that many times the usual spread, or the usual move."""
+    recent, tail = memory.recent, memory.state[0].recent_tail
+    mask, count = len(recent) - 1, min(tail, rules.usual_updates)
+    total, enough = 0.0, (value - SLACK) * count / times
+    for number in range(tail - 1, tail - 1 - count, -1):
+        update, before = recent[number & mask], recent[(number - 1) & mask]
+        if not of_moves:
+            total += update.width / update.mid
+        elif number > 0 and not _is_far(rules, update.mid, before.mid):
+            total += abs(update.mid / before.mid - 1)
+        if total >= enough:
+            return False
+    return True
+
+
+@part
+def _is_beyond_band(rules: Record, memory: Memory, price: float, reference: float) -> bool:
+    if abs(price - reference) <= (rules.band + SLACK) * reference:
+        return False
+    move = abs(price / reference - 1)
+    return _exceeds_usual(rules, memory, move, rules.band_multiple, False) and _exceeds_usual(
+        rules, memory, move, rules.band_multiple, True
+    )
+
+
+@part
+def _can_judge(rules: Record, state: Record, time: int) -> bool:
+    return state.recent_tail >= rules.usual_updates and time - state.recent_time < rules.max_age
+
+
+@part
+def _is_outlier(rules: Record, memory: Memory, time: int, price: float) -> bool:
+    state = memory.state[0]
+    if state.standing == 0 or not _is_beyond_band(rules, memory, price, state.standing):
+        return False
+    if _is_far(rules, price, state.standing):  # It may belong to an unexplained move to come.
+        return True
+    return (
+        _can_judge(rules, state, time)
+        and (state.run_time == FOREVER or _is_beyond_band(rules, memory, price, state.run_mid))
+        and (state.last_trade == 0 or _is_beyond_band(rules, memory, price, state.last_trade))
+    )
+
+
+@part
+def pass_time(rules: Record, memory: Memory, output: Output, time: int) -> bool:
+    """Settle what a valid quote at a new time makes final. False if the output is full."""
+    state = memory.state[0]
+    if state.is_uncounted:
+        state.recent_tail, state.recent_time = state.recent_tail + 1, state.clock
+        state.is_uncounted = False
+    while state.trade_judged < state.trade_tail:
+        trade = memory.trades[state.trade_judged & (len(memory.trades) - 1)]
+        if trade.time >= time:
+            break
+        if not (units.adjust_until(memory, output, trade.time) and units.has_room(output, 1)):
+            return False
+        price = trade.price / state.factor
+        is_judged = rules.cleans and rules.price_kind == codes.QUOTE
+        trade.is_outlier = is_judged and _is_outlier(rules, memory, trade.time, price)
+        if trade.is_outlier:
+            units.report(output, OUTLIER, trade.time, trade.price, trade.size)
+        else:
+            state.last_trade = price
+            trade.price, trade.size = price / state.drift, trade.size * (state.factor * state.drift)
+        state.trade_judged += 1
+    return units.adjust_until(memory, output, time)
+
+
+@part
+def is_suspect(rules: Record, state: Record, bid: float, ask: float) -> bool:
+    """False for nearly every quote, and then `judge` would have nothing to say of it."""
+    mid = (bid + ask) / 2
+    return (
+        (ask - bid > min(rules.wide, 1.0) * mid)
+        | (abs(mid - state.standing) > rules.band * state.standing)
+        | (state.ignored_from != FOREVER)
+        | (state.paused_from != FOREVER)
+    )
+
+
+@part
+def ignore(state: Record, time: int) -> None:
+    state.ignored_from = min(state.ignored_from, time)
+
+
+@part
+def judge(rules: Record, memory: Memory, time: int, bid: float, ask: float) -> int:
+    """The reason to ignore a valid quote, if any. For an accepted one it may be called again."""
+    state = memory.state[0]
+    mid, can_judge = (bid + ask) / 2, _can_judge(rules, state, time)
+    spread = (ask - bid) / mid
+    if ask > bid * (_WIDEST_RATIO + SLACK) or (
+        can_judge
+        and spread > rules.wide + SLACK
+        and _exceeds_usual(rules, memory, spread, rules.wide_multiple, False)
+    ):
+        ignore(state, time)
+        return codes.WIDE
+    if state.standing == 0:
+        return codes.ACCEPTED
+    is_beyond = _is_beyond_band(rules, memory, mid, state.standing)
+    if is_beyond and can_judge:
+        is_nearer = abs(mid - state.run_mid) < abs(mid - state.standing) - SLACK * mid
+        if state.run_time == FOREVER or not is_nearer:
+            ignore(state, state.run_time)
+            state.run_time, state.run_mid = time, mid
+            state.paused_from = min(state.paused_from, time)
+            return codes.JUMP
+        if time - state.run_time < rules.confirm_after:
+            return codes.JUMP
+    else:
+        ignore(state, state.run_time)  # A run that ends unconfirmed counts toward a gap.
+    if is_beyond and not state.is_real and _is_far(rules, mid, state.standing):
+        state.gap_cause = codes.UNEXPLAINED_MOVE
+    return codes.ACCEPTED
+
+
+@part
+def absorb_move(rules: Record, state: Record, output: Output, time: int, mid: float) -> None:
+    """Take an unexplained move for an adjustment of its own size."""
+    ratio = mid / state.standing
+    state.drift *= ratio
+    is_of_run = state.run_time != FOREVER and not _is_far(rules, mid, state.run_mid)
+    units.report(output, UNEXPLAINED, state.run_time if is_of_run else time, ratio, 0.0)
+    units.report(output, NEW_UNITS, time, state.factor * state.drift, 0.0)
+
+
+@part
+def end_run(state: Record) -> None:
+    state.run_time = state.paused_from = state.ignored_from = FOREVER
+
+
+@part
+def accept(memory: Memory, bid: float, ask: float) -> None:
+    state = memory.state[0]
+    update = memory.recent[state.recent_tail & (len(memory.recent) - 1)]
+    state.standing = update.mid = (bid + ask) / 2
+    update.width = ask - bid
+    state.is_uncounted, state.is_real = True, False

@@ -27,7 +27,7 @@ from streamguard.engine.grouping import Span
 from streamguard.engine.layout import BPS, NEVER, Feed, Memory, Output
 from streamguard.engine.memory import copy_without_labels, new_memory, open_slots, with_room
 from streamguard.spec.hours import Calendar
-from streamguard.spec.spec import DEPTH_KINDS, FEATURE_KINDS, Spec
+from streamguard.spec.spec import DEPTH_KINDS, FEATURE_KINDS, Cleaning, Spec
 from streamguard.ticks import codes
 from streamguard.ticks.prices import price_source
 from streamguard.ticks.schema import TRADE_NUMBERS
@@ -36,7 +36,7 @@ Sink = Callable[[pa.Table], None]
 
 # Not a power of two, so that the columns of one sample do not compete for one cache set.
 _OUTPUT_ROWS = 65_000
-_OUTPUT_GAPS = 4_096
+_OUTPUT_OTHERS = 4_096
 
 
 def _discard(table: pa.Table) -> None:
@@ -59,6 +59,8 @@ class Engine:
         self.memories: dict[str, Memory] = {}
         self.on_samples = on_samples
         self.on_gaps = on_gaps
+        self.on_findings: Callable[[str, Array], None] = lambda symbol, findings: None
+        self.found_ahead: dict[str, Array] = {}  # by the latest `peek` of each symbol
         self._rules = _rules(spec)
         self._names, slots = list(spec.kernel_features), count()
         self._features = np.array(
@@ -72,15 +74,16 @@ class Engine:
             ],
             at.FEATURE,
         )
-        self._output = self._new_output(_OUTPUT_ROWS)
+        self._output = at.new_output(_OUTPUT_ROWS, len(self._features), _OUTPUT_OTHERS)
         one = to_arrow(np.ones(1))
         kind = to_arrow(np.array([price_source(spec).kind], np.int8))
         prices = dict.fromkeys(("bid", "ask", "price"), one)
         self._probe = self.feed(make_table({"recv_time": one.cast("int64"), "kind": kind} | prices))
         self._probe.reason[0] = codes.ACCEPTED
-        self._probe_output = self._new_output(1)
+        self._probe_output = at.new_output(1, len(self._features), _OUTPUT_OTHERS)
         self._probe_rules = self._rules.copy()
         self._probe_rules["horizon"] = 2 * LONGEST  # so that no sample leaves the copy
+        self._probe_rules["is_probe"] = True
         # The symbol of each kernel call since the last flush, and the output counts after it.
         self._calls: list[tuple[str, int, int]] = []
 
@@ -99,6 +102,7 @@ class Engine:
             time=to_numpy(ticks["recv_time"]).copy(),
             reason=column("reason", "i1", codes.ACCEPTED).copy(),
             side=column("side", "i1", 0),
+            factor=column("factor", "f8", 1),
             lost=column("lost", "i8", 0),
             depth=depth_features(ticks, self.spec),
             sessions=self._sessions,
@@ -106,9 +110,8 @@ class Engine:
         )
         if self.calendar.sessions is not None:
             in_market = (feed.kind == codes.QUOTE) | (feed.kind == codes.TRADE)
-            feed.reason[
-                in_market & (feed.reason != codes.FUTURE) & self.calendar.is_closed(feed.time)
-            ] = codes.CLOSED
+            in_market &= (feed.reason != codes.FUTURE) & (feed.reason != codes.STANDBY)
+            feed.reason[in_market & self.calendar.is_closed(feed.time)] = codes.CLOSED
             feed.time[:] = self.calendar.to_trading(feed.time)
         return feed
 
@@ -128,18 +131,27 @@ class Engine:
     def take(self, feed: Feed, symbol: str, start: int, stop: int) -> None:
         """Take some rows of one symbol. What they give may wait for `flush`."""
         if symbol not in self.memories:
-            self.memories[symbol] = new_memory(len(self._features))
+            usual_updates = int(self._rules["usual_updates"][0])
+            self.memories[symbol] = new_memory(len(self._features), usual_updates)
         while True:
             memory, output = self.memories[symbol], self._output
             start = step.run(self._rules, self._features, memory, feed, output, start, stop)
-            samples, gaps = output.written.tolist()
+            samples, gaps, findings = output.written.tolist()
             self._calls.append((symbol, samples, gaps))
+            if findings:
+                self.on_findings(symbol, self._take_findings(output))
             if start == stop:
                 return
-            if samples == _OUTPUT_ROWS or gaps == _OUTPUT_GAPS:
+            if samples == _OUTPUT_ROWS or gaps == _OUTPUT_OTHERS:
                 self.flush()
             else:
                 self.memories[symbol] = with_room(memory)
+
+    def _take_findings(self, output: Output) -> Array:
+        findings = output.findings[: output.written[at.FINDINGS_WRITTEN]].copy()
+        output.written[at.FINDINGS_WRITTEN] = 0
+        findings["time"] = self.calendar.to_wall(findings["time"])
+        return findings
 
     def flush(self) -> None:
         calls, self._calls = self._calls, []
@@ -163,21 +175,31 @@ class Engine:
         The kernel is given such a quote on a copy of the memory. Its prices are made up, since no
         sample up to `time` may read them.
         """
-        clock = self.clock(symbol)
-        if clock is None or time <= clock:
+        accepted = self.clock(symbol, "clock")
+        if accepted is None or time <= accepted:
             return np.empty(0, np.int64), np.empty((0, len(self._features)))
         memory = copy_without_labels(self.memories[symbol])
-        self._probe.time[0] = self.calendar.to_trading(time)
+        self._probe.time[0] = max(self.calendar.to_trading(time), memory.state[0]["latest"])
         self._probe_output.written[:] = 0
         arguments = (self._probe, self._probe_output, 0, 1)
-        while step.run(self._probe_rules, self._features, memory, *arguments) == 0:
+        found = []
+        while True:
+            is_done = step.run(self._probe_rules, self._features, memory, *arguments)
+            found.append(self._take_findings(self._probe_output))
+            if is_done:
+                break
             memory = with_room(memory)
+        self.found_ahead.pop(symbol, None)
+        if any(map(len, found)):
+            self.found_ahead[symbol] = np.concatenate(found)
         taken = memory.state[0]["label_tail"]
-        return self.calendar.to_wall(memory.labels["t0"][:taken]), memory.features[:taken]
+        t0 = self.calendar.to_wall(memory.labels["t0"][:taken])
+        return t0[t0 <= time], memory.features[:taken][t0 <= time]
 
-    def clock(self, symbol: str) -> int | None:
+    def clock(self, symbol: str, field: str = "latest") -> int | None:
+        """The time of the latest valid quote, or with "clock" that of the last accepted one."""
         memory = self.memories.get(symbol)
-        clock = NEVER if memory is None else int(memory.state[0]["clock"])
+        clock = NEVER if memory is None else int(memory.state[0][field])
         return None if clock == NEVER else int(self.calendar.to_wall(clock))
 
     def open_labels(self) -> pa.Table:
@@ -198,14 +220,6 @@ class Engine:
                 "censored": to_arrow(np.concatenate(censored)),
             }
             | self.feature_columns(values.T)
-        )
-
-    def _new_output(self, rows: int) -> Output:
-        return Output(
-            written=np.zeros(2, np.int64),
-            integers=np.zeros((at.LABEL_SIGN + 1, rows), np.int64),
-            floats=np.zeros((at.FIRST_FEATURE + len(self._features), rows)),
-            gaps=np.zeros(_OUTPUT_GAPS, at.GAP),
         )
 
     def feature_columns(self, values: Array) -> dict[str, pa.Array]:
@@ -238,6 +252,7 @@ def _filled(length: int, dtype: str, value: float) -> Array:
 
 def _rules(spec: Spec) -> Array:
     label, cusum_bps = spec.label, spec.sampling.cusum_bps
+    cleaning = spec.cleaning or Cleaning()
     whole_days = spec.hours is not None and spec.hours.whole_days
     values = {
         "every": spec.sampling.every or 0,
@@ -260,6 +275,17 @@ def _rules(spec: Spec) -> Array:
         "volatility_feature": list(spec.kernel_features).index(label.volatility or "")
         if label.volatility
         else 0,
+        "cleans": spec.cleaning is not None,
+        "is_probe": False,
+        "usual_updates": cleaning.updates,
+        "max_age": cleaning.max_age,
+        "confirm_after": cleaning.confirm_after,
+        "max_ignored": cleaning.max_ignored,
+        "band": cleaning.band_bps * BPS,
+        "band_multiple": cleaning.band_multiple,
+        "wide": cleaning.wide_bps * BPS,
+        "wide_multiple": cleaning.wide_multiple,
+        "unexplained_factor": cleaning.unexplained_factor,
         "max_open": limits.MAX_OPEN_LABELS,
         "max_waiting": limits.MAX_WAITING_TRADES,
     }

@@ -92,11 +92,13 @@ def count_update(memory: Memory, log_return: float) -> None:
     add_at(memory.readings, at.SQUARED_RETURNS, log_return * log_return)
     # Cont, Kukanov and Stoikov's order flow: size that joined the bid or left the ask, less
     # size that left the bid or joined the ask.
+    # Equal prices on both sides of an adjustment may differ in their last bits.
+    margin = 0.0 if state.factor == 1 and state.drift == 1 else at.SLACK * state.ask
     flow = (
-        (state.pending_bid >= state.bid) * state.pending_bid_size
-        - (state.pending_bid <= state.bid) * state.bid_size
-        - (state.pending_ask <= state.ask) * state.pending_ask_size
-        + (state.pending_ask >= state.ask) * state.ask_size
+        (state.pending_bid >= state.bid - margin) * state.pending_bid_size
+        - (state.pending_bid <= state.bid + margin) * state.bid_size
+        - (state.pending_ask <= state.ask + margin) * state.pending_ask_size
+        + (state.pending_ask >= state.ask - margin) * state.ask_size
     )
     if not math.isnan(flow):
         add_at(memory.readings, at.ORDER_FLOW, flow)

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import Array, from_text, to_arrow, to_numpy
+from streamguard.core.arrow import Array, from_text, frozen, to_arrow
 from streamguard.core.jit import kernel
 from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.ticks.batches import sort_times
 
 Span = tuple[str, int, int]  # a symbol, its first row and its end
 
@@ -47,6 +48,6 @@ def time_ranges(ticks: pa.Table) -> dict[str, tuple[int, int]]:
     """Each symbol's earliest and latest receive time."""
     codes, symbols = from_text(ticks["symbol"])
     ranges = np.full((len(symbols), 2), (FOREVER, NEVER))
-    _extremes(codes, to_numpy(ticks["recv_time"]), ranges)
+    _extremes(codes, frozen(sort_times(ticks)), ranges)
     found = zip(symbols, ranges.tolist(), strict=True)
     return {symbol: (first, last) for symbol, (first, last) in found if first <= last}

@@ -8,7 +8,12 @@ from streamguard.engine.layout import Memory
 
 _FIRST_LENGTH = 16
 # The fields of Memory that make up each ring, by the prefix of its two counters.
-_RINGS = {"label": ("labels", "features"), "mark": ("mark_times", "marks"), "trade": ("trades",)}
+_RINGS = {
+    "label": ("labels", "features"),
+    "mark": ("mark_times", "marks"),
+    "trade": ("trades",),
+    "adjustment": ("adjustments",),
+}
 _LABEL_COUNTERS = (
     "label_entry",
     "label_head",
@@ -21,9 +26,11 @@ _LABEL_COUNTERS = (
 )
 
 
-def new_memory(feature_count: int) -> Memory:
+def new_memory(feature_count: int, usual_updates: int = 0) -> Memory:
     state = np.zeros(1, at.STATE)
-    state["clock"] = at.NEVER
+    state["clock"] = state["latest"] = at.NEVER
+    state["run_time"] = state["paused_from"] = state["ignored_from"] = at.FOREVER
+    state["factor"] = state["drift"] = 1
     return Memory(
         state=state,
         readings=np.zeros(at.READINGS),
@@ -36,12 +43,25 @@ def new_memory(feature_count: int) -> Memory:
         mark_times=np.zeros(_FIRST_LENGTH, np.int64),
         marks=np.zeros((_FIRST_LENGTH, at.READINGS)),
         trades=np.zeros(_FIRST_LENGTH, at.WAITING_TRADE),
+        adjustments=np.zeros(2, at.ADJUSTMENT),
+        # Also the update before the oldest, for its move, and the one that is pending.
+        recent=np.zeros(1 << (usual_updates + 1).bit_length(), at.RECENT_UPDATE),
     )
 
 
 def copy_without_labels(memory: Memory) -> Memory:
     """A memory that takes the same samples from here on, and has none yet."""
-    kept = ("state", "readings", "cursors", "depth", "mark_times", "marks", "trades")
+    kept = (
+        "state",
+        "readings",
+        "cursors",
+        "depth",
+        "mark_times",
+        "marks",
+        "trades",
+        "adjustments",
+        "recent",
+    )
     copy = new_memory(len(memory.cursors))._replace(**{k: getattr(memory, k).copy() for k in kept})
     for counter in _LABEL_COUNTERS:
         copy.state[counter] = 0

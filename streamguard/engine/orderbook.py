@@ -160,15 +160,25 @@ def _restart(book: OrderBook, messages: BookMessages, row: int) -> int:
 
 
 @part
-def _write_depth(book: OrderBook, tops: Tops, row: int, depth: int) -> None:
+def _write_depth(book: OrderBook, tops: Tops, row: int, depth: int, follow_quote: bool) -> None:
+    """With `follow_quote`, level 1 is the row's own quote, and the levels that it crossed go."""
     for side in range(2):
-        count = book.state[0].levels[side]
-        shown, start = min(count, depth), tops.written[side]
-        for level in range(shown):
-            tops.depth[side, start + level] = abs(book.sides[side, 0, count - 1 - level])
-            tops.depth[2 + side, start + level] = book.sides[side, 1, count - 1 - level]
-        tops.counts[side, row] = shown
-        tops.written[side] += shown
+        keys, sizes = book.sides[side, 0], book.sides[side, 1]
+        count, at = book.state[0].levels[side], tops.written[side]
+        price, size = tops.quotes[side, row], tops.quotes[2 + side, row]
+        if follow_quote and price > 0:
+            key, margin = (1 - 2 * side) * price, price * SLACK
+            while count > 0 and keys[count - 1] >= key - margin:
+                count -= 1
+                if math.isnan(size) and keys[count] <= key + margin:
+                    size = sizes[count]
+            tops.depth[side, at], tops.depth[2 + side, at] = price, size
+            at += 1
+        for level in range(min(count, tops.written[side] + depth - at)):
+            tops.depth[side, at] = abs(keys[count - 1 - level])
+            tops.depth[2 + side, at] = sizes[count - 1 - level]
+            at += 1
+        tops.counts[side, row], tops.written[side] = at - tops.written[side], at
 
 
 @part
@@ -193,6 +203,7 @@ def assemble(
     stop: int,
     depth: int,
     max_age: int,
+    cleans: bool,
 ) -> int:
     """Take one symbol's rows, and return the first that the book may have no room for."""
     state = book.state[0]
@@ -215,7 +226,7 @@ def assemble(
             if fate == QUOTED:
                 state.time = messages.time[row]
                 _write_top(book, state, tops, row)
-                _write_depth(book, tops, row, depth)
+                _write_depth(book, tops, row, depth, cleans)
         elif messages.kind[row] == codes.LOSS and state.is_whole and state.update == NEVER:
             # Without numbers, nothing shows whether a change was among what was lost.
             state.is_whole, state.waiting_from = False, row
@@ -225,7 +236,7 @@ def assemble(
                 for field in range(4):
                     state.top[field] = tops.quotes[field, row]
             if state.is_whole and 0 <= messages.time[row] - state.time <= max_age:
-                _write_depth(book, tops, row, depth)
+                _write_depth(book, tops, row, depth, cleans)
         tops.fate[row] = fate
     return stop
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from streamguard.core.arrow import Array
 from streamguard.core.jit import SOURCES_HASH, kernel, part
+from streamguard.engine import cleaning, labels, units
 from streamguard.engine import features as feature_math
-from streamguard.engine import labels
 from streamguard.engine.cleaning import quote_fault, trade_fault
 from streamguard.engine.features import next_multiple
 from streamguard.engine.layout import (
@@ -38,9 +38,10 @@ def _take_trades(rules: Record, features: Array, memory: Memory, before: int) ->
         trade = memory.trades[state.trade_head & (len(memory.trades) - 1)]
         if trade.time >= before:
             break
-        if not feature_math.mark(rules, features, memory, trade.time):
-            return False
-        feature_math.count_trade(memory, trade)
+        if not trade.is_outlier:
+            if not feature_math.mark(rules, features, memory, trade.time):
+                return False
+            feature_math.count_trade(memory, trade)
         state.trade_head += 1
     return True
 
@@ -48,16 +49,11 @@ def _take_trades(rules: Record, features: Array, memory: Memory, before: int) ->
 @part
 def _queue_trade(memory: Memory, time: int, price: float, size: float, side: int) -> bool:
     state = memory.state[0]
-    mask = len(memory.trades) - 1
-    if state.trade_tail - state.trade_head > mask:
+    if state.trade_tail - state.trade_head == len(memory.trades):
         return False
-    place = state.trade_tail
+    trade = units.insert(memory.trades, state.trade_head, state.trade_tail, time)
     state.trade_tail += 1
-    while place > state.trade_head and memory.trades[(place - 1) & mask].time > time:
-        memory.trades[place & mask] = memory.trades[(place - 1) & mask]
-        place -= 1
-    trade = memory.trades[place & mask]
-    trade.time, trade.price, trade.side = time, price, side
+    trade.price, trade.side = price, side
     trade.size = 0.0 if math.isnan(size) else size
     return True
 
@@ -135,7 +131,7 @@ def _advance(
             return False
         _apply_pending(rules, memory, len(feed.depth))
     close, session = feed.sessions[state.session, 0], _session_at(feed, state.session, time)
-    last_t0 = min(time, state.clock + rules.max_gap, close - rules.close_margin)
+    last_t0 = min(time, state.clock + rules.max_gap, close - rules.close_margin, state.paused_from)
     closed_time = feed.sessions[session, 1] - feed.sessions[state.session, 1]
     if state.gap_cause == codes.NO_GAP and time - state.clock - closed_time > rules.max_gap:
         state.gap_cause = codes.SILENCE
@@ -157,7 +153,7 @@ def _advance(
         state.next_t0 = until + rules.every if rules.every > 0 else FOREVER
     if state.gap_cause != codes.NO_GAP and not _end_gap(state, output, time):
         return False
-    if state.next_t0 <= time:  # Sampling has paused, for a gap or for the close.
+    if state.next_t0 <= time:  # Sampling has paused, for a gap, a jump or the close.
         state.next_t0 = next_multiple(time, rules.every) if rules.every > 0 else FOREVER
     state.session = session
     return True
@@ -194,29 +190,64 @@ def _begin(rules: Record, state: Record, time: int) -> None:
 
 
 @part
+def _note_ignored_quotes(rules: Record, state: Record, feed: Feed, time: int) -> None:
+    """Those before an accepted quote at `time` make a gap if they lasted too long."""
+    if state.ignored_from < time and state.gap_cause == codes.NO_GAP:
+        first = _session_at(feed, state.session, state.ignored_from)
+        closed_time = feed.sessions[_session_at(feed, first, time), 1] - feed.sessions[first, 1]
+        if time - state.ignored_from - closed_time > rules.max_ignored:
+            state.gap_cause = codes.IGNORED_QUOTES
+
+
+@part
 def _quote(
     rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, row: int
 ) -> bool:
     state = memory.state[0]
-    bid, ask = feed.bid[row], feed.ask[row]
+    time, bid, ask = feed.time[row], feed.bid[row], feed.ask[row]
     bid_size, ask_size = feed.bid_size[row], feed.ask_size[row]
     fault = quote_fault(bid, ask, bid_size, ask_size)
     if fault != codes.ACCEPTED:
         feed.reason[row] = fault
         return True
-    time = feed.time[row]
-    if time < state.clock:
-        if time < state.clock - rules.max_lateness:
-            feed.reason[row] = codes.LATE
-            state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
+    if time > state.latest:
+        if not cleaning.pass_time(rules, memory, output, time):
+            return False
+        state.latest = time
+    elif time < state.latest - rules.max_lateness:
+        feed.reason[row] = codes.LATE
+        state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
+        return True
+    else:
+        time = feed.time[row] = state.latest
+    if state.factor != 1:
+        bid, ask = bid / state.factor, ask / state.factor
+    is_suspect = rules.cleans and cleaning.is_suspect(rules, state, bid, ask) and not rules.is_probe
+    is_unexplained = False
+    if is_suspect:
+        if not units.has_room(output, 2):
+            return False
+        feed.reason[row] = cleaning.judge(rules, memory, time, bid, ask)
+        if feed.reason[row] != codes.ACCEPTED:
             return True
-        time = feed.time[row] = state.clock
+        _note_ignored_quotes(rules, state, feed, time)
+        is_unexplained = state.gap_cause == codes.UNEXPLAINED_MOVE
     if state.clock == NEVER:
         _begin(rules, state, time)
         state.session = _session_at(feed, 0, time)
     elif time > state.clock or state.gap_cause != codes.NO_GAP:  # noqa: SIM102
         if not _advance(rules, features, memory, feed, output, time):
             return False
+    if is_unexplained:
+        cleaning.absorb_move(rules, state, output, time, (bid + ask) / 2)
+    if is_suspect:
+        cleaning.end_run(state)
+    if rules.cleans:
+        cleaning.accept(memory, bid, ask)
+    if state.factor != 1 or state.drift != 1:
+        scale = state.factor * state.drift
+        bid, ask = bid / state.drift, ask / state.drift
+        bid_size, ask_size = bid_size * scale, ask_size * scale
     state.clock = time
     state.pending = True
     state.pending_bid, state.pending_ask = bid, ask
@@ -232,8 +263,26 @@ def _trade(rules: Record, memory: Memory, feed: Feed, row: int) -> bool:
     if state.trade_tail - state.trade_head >= rules.max_waiting and rules.price_kind != codes.TRADE:
         feed.reason[row] = codes.NO_QUOTES
         return True
-    feed.time[row] = max(feed.time[row], state.clock)
+    feed.time[row] = max(feed.time[row], state.latest)
     return _queue_trade(memory, feed.time[row], feed.price[row], feed.size[row], feed.side[row])
+
+
+@part
+def _adjustment(memory: Memory, feed: Feed, row: int) -> bool:
+    state = memory.state[0]
+    if feed.time[row] > state.latest:
+        return units.queue_adjustment(memory, feed.time[row], feed.factor[row])
+    feed.reason[row] = codes.LATE
+    state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
+    return True
+
+
+@part
+def _note_invalid(state: Record, time: int, reason: int) -> None:
+    if reason == codes.FUTURE:
+        state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
+    elif reason <= codes.OUT_OF_RANGE:  # the faults of its own numbers
+        cleaning.ignore(state, max(time, state.latest))
 
 
 def _compile(sources_hash: str) -> Callable[..., int]:
@@ -252,7 +301,7 @@ def _compile(sources_hash: str) -> Callable[..., int]:
         state = memory.state[0]
         for row in range(start, stop):
             kind = feed.kind[row]
-            if kind == codes.LOSS or (feed.reason[row] == codes.BACKLOG and kind != codes.VALUE):
+            if kind == codes.LOSS or (feed.reason[row] == codes.BACKLOG and kind <= codes.TRADE):
                 state.gap_cause = codes.LOST_TICKS
                 state.lost += feed.lost[row]
                 continue
@@ -264,6 +313,10 @@ def _compile(sources_hash: str) -> Callable[..., int]:
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
                 if not _trade(rules, memory, feed, row):
                     return row
+            if kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
+                return row
+            if feed.reason[row] != codes.ACCEPTED and kind == rules.price_kind and rules.cleans:
+                _note_invalid(state, feed.time[row], feed.reason[row])
         return stop
 
     return kernel(run)

@@ -1,6 +1,7 @@
 """The steps that ticks pass before the engine, and how each way in takes them."""
 
 import time
+from collections import defaultdict
 from collections.abc import Container
 from typing import Literal, NamedTuple
 
@@ -12,9 +13,10 @@ from streamguard.core.errors import InputError, RowError
 from streamguard.core.limits import MAX_SOURCES, MAX_SYMBOLS
 from streamguard.core.times import format_time, optional_time
 from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.guard import adjustments
 from streamguard.guard.sequence_numbers import sequence
 from streamguard.spec.spec import Spec
-from streamguard.store.ledger import Ledger, SourceLedger
+from streamguard.store.ledger import Ledger, SourceLedger, SymbolLedger
 from streamguard.ticks import codes
 from streamguard.ticks.batches import in_time_order, symbols_in, values
 
@@ -51,6 +53,7 @@ def _mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
     future = values(ticks, "recv_time") > arrival + int(spec.max_skew)
     if not future.any():
         return ticks
+    future &= values(ticks, "kind") != codes.ADJUSTMENT  # A split is announced ahead.
     reasons = np.where(future, np.int8(codes.FUTURE), values(ticks, "reason"))
     return with_columns(ticks, reason=to_arrow(reasons))
 
@@ -58,6 +61,7 @@ def _mark_future(ticks: pa.Table, spec: Spec) -> pa.Table:
 def require_room(ledger: Ledger, ticks: pa.Table) -> None:
     if not ledger.symbols.keys() >= set(from_text(ticks["symbol"])[1]):
         require_symbols(ledger, symbols_in(ticks))
+    adjustments.require_room(ticks, ledger)
     if "source" in ticks.column_names:
         _require_few("sources", {*ledger.sources, *from_text(ticks["source"])[1]}, MAX_SOURCES)
 
@@ -65,6 +69,37 @@ def require_room(ledger: Ledger, ticks: pa.Table) -> None:
 def require_symbols(ledger: Ledger, symbols: list[str]) -> None:
     if new := [symbol for symbol in symbols if symbol not in ledger.symbols]:
         _require_few("symbols", {*ledger.symbols, *new}, MAX_SYMBOLS)
+
+
+def twins(ledger: Ledger, ticks: pa.Table) -> list[tuple[str, str]]:
+    """Each new symbol in these ticks, with each other symbol that differs only in letter case."""
+    if ledger.symbols.keys() >= set(from_text(ticks["symbol"])[1]):
+        return []
+    given, spellings = symbols_in(ticks), defaultdict(list)
+    for symbol in dict.fromkeys([*ledger.symbols, *given]):
+        spellings[symbol.casefold()].append(symbol)
+    new = (symbol for symbol in given if symbol not in ledger.symbols)
+    return [(one, other) for one in new for other in spellings[one.casefold()] if other != one]
+
+
+def refuse_split_symbol(ledger: Ledger, ticks: pa.Table, pair: tuple[str, str]) -> None:
+    """Such names can be two securities, but not if one has the quotes and the other the rest."""
+    positions, symbols = from_text(ticks["symbol"])
+
+    def kinds_of(symbol: str) -> set[int]:
+        own = ledger.symbols.get(symbol, SymbolLedger())
+        counts = {codes.QUOTE: own.quotes, codes.TRADE: own.trades}
+        counts[codes.ADJUSTMENT] = len(own.adjustments)
+        rows = positions == (symbols.index(symbol) if symbol in symbols else -1)
+        return {kind for kind in counts if counts[kind] or kind in values(ticks, "kind")[rows]}
+
+    one, other = map(kinds_of, pair)
+    if one and other and one.isdisjoint(other):
+        have = [" and ".join(f"{codes.KINDS[k]}s" for k in sorted(each)) for each in (one, other)]
+        raise InputError(
+            f"{pair[0]!r} has {have[0]} and {pair[1]!r} has {have[1]}, so neither would see the "
+            "other's. If they are one symbol, spell it in one way"
+        )
 
 
 def _require_few(what: str, names: set[str], limit: int) -> None:
@@ -75,6 +110,7 @@ def _require_few(what: str, names: set[str], limit: int) -> None:
 def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
     if not before.symbols:
         return
+    adjustments.refuse_late(ticks, before, advice)
     positions, symbols = from_text(ticks["symbol"])
     floors = np.full((len(symbols), len(codes.KINDS)), NEVER)
     for position, symbol in enumerate(symbols):
@@ -101,7 +137,7 @@ def starts_behind_folds(ledger: Ledger, ticks: pa.Table) -> dict[str, int]:
     times = values(ticks, "recv_time")
     if ledger.folds.last_cutoff is None or times.min() >= ledger.folds.last_cutoff:
         return {}
-    behind = (times < ledger.folds.last_cutoff) & (values(ticks, "kind") != codes.VALUE)
+    behind = (times < ledger.folds.last_cutoff) & (values(ticks, "kind") < codes.VALUE)
     positions, symbols = from_text(ticks["symbol"])
     starts = np.full(len(symbols), FOREVER)
     np.minimum.at(starts, positions[behind], times[behind])

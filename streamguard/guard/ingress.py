@@ -12,7 +12,7 @@ from streamguard.core.arrow import concat
 from streamguard.core.errors import FeatureError, InputError, option
 from streamguard.core.times import format_time, parse_time
 from streamguard.engine.grouping import by_symbol
-from streamguard.guard import admission
+from streamguard.guard import adjustments, admission
 from streamguard.guard.admission import Way
 from streamguard.guard.external_values import refuse_late
 from streamguard.guard.folds import clear_folds, is_fold_due
@@ -70,9 +70,13 @@ class Ingress:
         self._require_open()
         ledger = self.ledger
         admission.require_room(ledger, ticks)
-        if way.history in ("refuse", "refold") and "value" in ticks.column_names:
+        for pair in admission.twins(ledger, ticks) if way.history != "take" else ():
+            self.drain()
+            admission.refuse_split_symbol(ledger, ticks, pair)
+        if way.history in ("refuse", "refold") and {"value", "factor"} & set(ticks.column_names):
             self.drain()
             refuse_late(ticks, ledger)
+            adjustments.refuse_late(ticks, ledger, "`streamguard rebuild` takes it in from a file")
         if way.history == "refuse":
             advice = f"Give {option('refold', True)} to clear those cutoffs again under new numbers"
             admission.refuse_behind_folds(ledger, ticks, advice, allowed=self._refolded)

@@ -13,24 +13,29 @@ from streamguard.core.arrow import (
     Array,
     concat,
     from_text,
+    make_table,
     to_arrow,
     to_mask,
     to_numpy,
+    to_text,
     with_columns,
 )
 from streamguard.core.times import Duration
+from streamguard.engine import layout
 from streamguard.engine.book_builder import DEPTH_COLUMNS, BookBuilder
 from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import NEVER, Feed, Memory
-from streamguard.guard import external_values
+from streamguard.guard import adjustments, external_values
 from streamguard.guard.folds import count_rows
 from streamguard.guard.serving import FeatureServer
 from streamguard.guard.waiting_samples import WaitingSamples
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
+from streamguard.store import corrections
 from streamguard.store.head import Segment
 from streamguard.store.ledger import (
+    LISTED_MOVES,
     SUGGESTED_GAPS,
     FoldLedger,
     Ledger,
@@ -44,6 +49,12 @@ from streamguard.ticks import codes
 from streamguard.ticks.batches import losses
 
 _SUGGESTED_GAP_LENGTHS = np.array([Duration(text) for text in SUGGESTED_GAPS])
+# For each table: the kind of finding that it keeps, and where its columns come from.
+_FINDINGS = {
+    "outliers": (layout.OUTLIER, {"price": "number", "size": "size"}),
+    "units": (layout.NEW_UNITS, {"scale": "number"}),
+    "unexplained": (layout.UNEXPLAINED, {"factor": "number"}),
+}
 
 
 @dataclass
@@ -60,6 +71,7 @@ class Recorder:
     def __init__(self, stager: Stager, spec: Spec, calendar: Calendar, ledger: Ledger) -> None:
         self._stager, self._spec, self._calendar, self.ledger = stager, spec, calendar, ledger
         self.engine = Engine(spec, self.take_samples, self._record_gaps, calendar)
+        self.engine.on_findings = self._record_findings
         self.book_builder = BookBuilder(spec)
         self._server: FeatureServer | None = None
         self.waiting: WaitingSamples | None = None
@@ -105,6 +117,7 @@ class Recorder:
             self._stager.adopt([each for each in shard.segments if each.table != "waiting"])
         if self.waiting is not None:
             self.waiting.note_store()
+            self.waiting.windows.read_corrections()
         for segment in unfinished:
             self.take_samples(read_segment(self._stager.root, segment).drop_columns("snapshot"))
             self.complete()
@@ -132,13 +145,22 @@ class Recorder:
         fresh = self._server.collect(self.ledger.clocks()) if self._server else None
         if (waiting := self.waiting) is None:
             return fresh
+        ahead = waiting.windows.corrections.ahead
+        for symbol, found in self.engine.found_ahead.items():
+            unsettled = found[found["time"] >= (self.engine.clock(symbol) or NEVER)]
+            for table in corrections.TABLES:
+                own = unsettled[unsettled["kind"] == _FINDINGS[table][0]]
+                ahead[table, symbol] = own[["time", "number"]].tolist()
         if fresh is not None and self.ledger.waiting.failure is None:
             waiting.served.add(fresh)
         done = waiting.complete(waiting.served)
+        ahead.clear()
         return concat(done).select(["symbol", "t0", *self._spec.features]) if done else None
 
     def record(self, ticks: pa.Table, spans: list[Span]) -> None:
         """Take ticks as `by_symbol` gives them."""
+        if "factor" in ticks.column_names:
+            ticks, spans = by_symbol(adjustments.note_new(ticks, self.ledger))
         ticks, spans = self.book_builder.assemble(ticks, spans)
         if len(ticks) == 0:
             return
@@ -184,6 +206,8 @@ class Recorder:
                 ledger.quotes += stop - start
             else:
                 is_trade = kinds == codes.TRADE
+                is_late = (kinds == codes.ADJUSTMENT) & (reasons == codes.LATE)
+                ledger.late_adjustments += int(np.count_nonzero(is_late))
                 ledger.quotes += int(np.count_nonzero(kinds == codes.QUOTE))
                 ledger.values += int(np.count_nonzero(kinds == codes.VALUE))
                 ledger.trades += int(np.count_nonzero(is_trade))
@@ -230,6 +254,23 @@ class Recorder:
             ledger.uniqueness += uniqueness
         count_rows(self._spec, self._calendar, self.ledger.folds.schedule, samples)
         self._stager.stage("samples", samples)
+
+    def _record_findings(self, symbol: str, findings: Array) -> None:
+        ledger = self.ledger.symbols[symbol]
+        for table, (kind, columns) in _FINDINGS.items():
+            if len(own := findings[findings["kind"] == kind]) == 0:
+                continue
+            place = {"symbol": to_text(np.zeros(len(own)), [symbol])}
+            place["time"] = to_arrow(own["time"], TIME)
+            rows = make_table(place | {name: to_arrow(own[f]) for name, f in columns.items()})
+            self._stager.stage(table, rows)
+            if self.waiting is not None and table in corrections.TABLES:
+                self.waiting.windows.corrections.add(table, rows)
+            if kind == layout.OUTLIER:
+                ledger.outliers += len(own)
+            elif kind == layout.UNEXPLAINED:
+                room = LISTED_MOVES - len(ledger.unexplained)
+                ledger.unexplained += own[["time", "number"]][:room].tolist()
 
     def _record_gaps(self, gaps: pa.Table) -> None:
         lengths = to_numpy(gaps["end_time"]) - to_numpy(gaps["start_time"])

@@ -75,7 +75,7 @@ class FeatureServer:
             self._engine.calendar.to_wall(memory.labels["t0"][slots]),
             memory.features[slots],
         )
-        if reached > (self._engine.clock(symbol) or FOREVER):
+        if reached > (self._engine.clock(symbol, "clock") or FOREVER):
             promised_t0, promised = self._engine.peek(symbol, reached)
             return np.concatenate([t0, promised_t0]), np.concatenate([features, promised])
         return t0, features

@@ -55,7 +55,7 @@ class WaitingSamples:
     def __init__(
         self, spec: Spec, calendar: Calendar, ledger: Ledger, windows: TickWindows
     ) -> None:
-        self._spec, self._calendar, self._ledger, self._windows = spec, calendar, ledger, windows
+        self._spec, self._calendar, self._ledger, self.windows = spec, calendar, ledger, windows
         self._features = WindowFeatures(spec, calendar)
         self._retry_at = 0.0
         self.matured, self.served = Queue(), Queue()
@@ -70,7 +70,7 @@ class WaitingSamples:
 
     def note_ticks(self, stored: pa.Table, spans: list[Span]) -> None:
         for symbol, start, stop in spans:
-            self._windows.extend(
+            self.windows.extend(
                 symbol, stored.slice(start, stop - start), self._new_from.get(symbol, NEVER)
             )
 
@@ -82,7 +82,7 @@ class WaitingSamples:
             ledger = self._ledger.symbols[symbol]
             latest = ledger.clock or ledger.latest_value or ledger.latest_trade
             if latest is not None:
-                self._windows.forget(symbol, int(self._calendar.earlier(latest, kept)))
+                self.windows.forget(symbol, int(self._calendar.earlier(latest, kept)))
 
     def take_matured(self) -> list[pa.Table]:
         done = self.complete(self.matured)
@@ -102,7 +102,7 @@ class WaitingSamples:
             try:
                 if ready.any():
                     chosen = samples if ready.all() else samples.filter(to_arrow(ready))
-                    done.append(with_window_features(chosen, self._features, self._windows.read))
+                    done.append(with_window_features(chosen, self._features, self.windows.read))
                     self._close_series(int(to_numpy(chosen["t0"]).max()))
                     self._ledger.waiting.failure = None
             except FeatureError as error:
@@ -115,7 +115,7 @@ class WaitingSamples:
                     rest.add(untouched)
                 break
             finally:
-                self._windows.release()
+                self.windows.release()
             if not ready.all():
                 rest.add(samples.filter(to_arrow(~ready)))
         queue.tables, queue.earliest = rest.tables, rest.earliest

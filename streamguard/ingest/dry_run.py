@@ -1,25 +1,70 @@
-"""What `ingest` would find in files, with no store."""
+"""What `ingest` would find in files, and ignore of them, with no store."""
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
 
+import msgspec
+import pyarrow as pa
+
+from streamguard.core.times import LONGEST, Duration, format_duration
+from streamguard.engine.grouping import by_symbol
+from streamguard.guard.admission import Way, prepared
+from streamguard.guard.recorder import Recorder
+from streamguard.ingest.files import in_order, load_merged
+from streamguard.sources.merge import Batches
 from streamguard.sources.survey import Survey, combined
 from streamguard.sources.tick_file import find_files, unseen
-from streamguard.ticks.batches import BATCH_ROWS
+from streamguard.spec.hours import Calendar
+from streamguard.spec.spec import Label, Sampling, Spec
+from streamguard.store.ledger import Ledger
+from streamguard.store.staging import Stager
+from streamguard.store.status import cleaning_notes
+from streamguard.store.writer import sessions_of
 from streamguard.ticks.reader import TickReader
+
+
+class DryRun(list[Survey]):
+    """A survey for each set of files that are alike, and what a new store would leave out."""
+
+    ignored: dict[str, int]  # ticks, by reason
+    notes: list[str]
+
+
+class _Nowhere(Stager):
+    def stage(self, table: str, rows: pa.Table) -> None:
+        pass
 
 
 def survey(
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    spec: Spec | None = None,
     *,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
-) -> list[Survey]:
-    """Read and check every tick. There is one result for each set of files that are alike."""
+) -> DryRun:
+    """Read and check every tick, under the hours, price and cleaning of `spec` or the default."""
     found, _ = unseen(find_files(files, reader or TickReader()), set())
-    done, total = 0, sum(file.size for file in found)
-    for file in found:
-        for _ in file.batches(BATCH_ROWS):
-            progress((done + file.bytes_read) / total)
-        done += file.size
-    return combined(file.survey for file in found)
+    given, total = spec or Spec(), sum(file.size for file in found)
+    unlabelled = msgspec.structs.replace(
+        given,
+        sampling=Sampling(every=Duration(format_duration(LONGEST))),
+        label=Label(max_gap=given.label.max_gap),
+        features={},
+        walk_forward=Spec().walk_forward,
+    )
+    calendar = Calendar(sessions_of(given))
+
+    def judge(batches: Batches) -> Ledger:
+        recorder = Recorder(_Nowhere(Path(), 0), unlabelled, calendar, Ledger())
+        with closing(batches):
+            for batch, _ in in_order(batches):
+                recorder.record(*by_symbol(prepared(batch, Way(), given, recorder.ledger.sources)))
+                progress(sum(file.bytes_read for file in found) / total)
+        return recorder.ledger
+
+    ledger = load_merged(found, judge, None) if found else Ledger()
+    result = DryRun(combined(file.survey for file in found))
+    result.ignored, result.notes = dict(ledger.ignored), list(cleaning_notes(ledger))
+    return result

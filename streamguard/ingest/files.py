@@ -2,11 +2,14 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
 
 from streamguard.core import limits
 from streamguard.core.arrow import concat
@@ -37,6 +40,7 @@ from streamguard.store.ledger import Ledger, SymbolLedger
 from streamguard.store.segments import read_table
 from streamguard.ticks.reader import TickReader
 
+Loaded = TypeVar("Loaded")
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -134,10 +138,7 @@ class _Ingest:
         if self._files and pool.client is not None:
             self._load_on(pool)
         elif self._files:
-            try:
-                self._load(merged(self._files))
-            except OutOfOrder:
-                self._load(sorted_on_disk(end_to_end(self._files), writer.root / SCRATCH))
+            load_merged(self._files, self._load, writer.root / SCRATCH)
         after = writer.head.commit
         result.snapshot = after.snapshot
         result.ticks, result.samples = after.ticks - before.ticks, after.samples - before.samples
@@ -151,15 +152,12 @@ class _Ingest:
 
     def _load(self, batches: Batches) -> None:
         ingress = self._ingress
-        reached: dict[str | None, int] = {}
         total_bytes = sum(file.size for file in self._files)
         with ingress.transaction(), closing(batches):
-            for batch in batches:
-                ranges = time_ranges(batch)
-                _require_order(reached, ranges, is_numbered="source_seq" in batch.column_names)
+            for batch, symbols in in_order(batches):
                 ingress.admit(batch, self._way)
                 ingress.drain()
-                self._refuse_past_limits(ranges)
+                self._refuse_past_limits(symbols)
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
             self._finish()
 
@@ -220,16 +218,29 @@ def _trades(ledger: Ledger) -> int:
     return sum(symbol.trades for symbol in ledger.symbols.values())
 
 
-def _require_order(
-    reached: dict[str | None, int], ranges: dict[str, tuple[int, int]], is_numbered: bool
-) -> None:
-    """A source numbers its ticks across symbols, so those must also be in order as a whole."""
-    firsts, lasts = zip(*ranges.values(), strict=True)
-    whole = [(None, (min(firsts), max(lasts)))] * is_numbered
-    for key, (first, last) in [*ranges.items(), *whole]:
-        if first < reached.get(key, NEVER):
-            raise OutOfOrder
-        reached[key] = last
+def load_merged(
+    files: list[TickFile], load: Callable[[Batches], Loaded], scratch: Path | None
+) -> Loaded:
+    """Call `load` on the files' ticks, and again on sorted ones if they prove to need that."""
+    try:
+        return load(merged(files))
+    except OutOfOrder:
+        return load(sorted_on_disk(end_to_end(files), scratch))
+
+
+def in_order(batches: Batches) -> Iterator[tuple[pa.Table, Iterable[str]]]:
+    """Each batch with its symbols, as long as none of them steps back from one to the next."""
+    reached: dict[str | None, int] = {}
+    for batch in filter(len, batches):
+        ranges = time_ranges(batch)
+        firsts, lasts = zip(*ranges.values(), strict=True)
+        # A source numbers its ticks across symbols, so those must also be in order as a whole.
+        whole = [(None, (min(firsts), max(lasts)))] * ("source_seq" in batch.column_names)
+        for key, (first, last) in [*ranges.items(), *whole]:
+            if first < reached.get(key, NEVER):
+                raise OutOfOrder
+            reached[key] = last
+        yield batch, ranges
 
 
 def _scatter_files(scatter: Scatter, files: list[TickFile]) -> tuple[Scattered, list[TickFile]]:

@@ -237,6 +237,24 @@ class FoldSchedule(_Table, frozen=True):
         self._require_positive("every", "train")
 
 
+class Cleaning(_Table, frozen=True):
+    updates: Annotated[int, Meta(ge=1, le=1000)] = 50
+    max_age: Duration = Duration("60s")
+    band_bps: Positive = 20.0
+    band_multiple: Positive = 10.0
+    wide_bps: Positive = 100.0
+    wide_multiple: Positive = 20.0
+    confirm_after: Duration = Duration("100ms")
+    max_ignored: Duration = Duration("5s")
+    unexplained_factor: Annotated[float, Meta(gt=1, le=1e9)] = 1.8
+
+    def __post_init__(self) -> None:
+        self._require_positive("max_age")
+
+
+_UNSTATED_CLEANING = Cleaning()
+
+
 class Spec(_Table, frozen=True):
     """Make one with `Spec.load`, `Spec.parse`, `Spec.from_dict` or `Spec.default`."""
 
@@ -246,6 +264,7 @@ class Spec(_Table, frozen=True):
     weights: Weights = Weights()
     walk_forward: FoldSchedule = FoldSchedule()
     hours: Hours | None = None
+    cleaning: Cleaning | None = _UNSTATED_CLEANING  # None is off
     price: str = "mid"
     book_depth: Annotated[int, Meta(ge=1, le=MAX_STORED_LEVELS)] = 10
     symbols: tuple[str, ...] = ()
@@ -335,6 +354,8 @@ class Spec(_Table, frozen=True):
         _check_keys(tables, cls, "")
         for key, kind in _TABLES.items():
             _check_keys(tables.get(key), kind, f"{key}.")
+        if isinstance(is_on := tables.get("cleaning"), bool):
+            tables = {**tables, "cleaning": {} if is_on else None}
         if isinstance(features := tables.get("features"), Mapping):
             features = {
                 k: f.as_table() if hasattr(f, "as_table") else f for k, f in features.items()
@@ -348,6 +369,16 @@ class Spec(_Table, frozen=True):
         return spec
 
     @classmethod
+    def stored(cls, tables: Mapping[str, Any]) -> "Spec":
+        """The spec of a store or a certificate. One of format 1 has no cleaning, nor its key."""
+        return cls.from_dict({"cleaning": False, **tables})
+
+    def given_to(self, stored: Mapping[str, Any]) -> "Spec":
+        """What this spec means to a store with those tables, which may be older than cleaning."""
+        is_older = "cleaning" not in stored and self.cleaning is _UNSTATED_CLEANING
+        return msgspec.structs.replace(self, cleaning=None) if is_older else self
+
+    @classmethod
     def default(cls) -> "Spec":
         """The spec of a store that was made without one."""
         return cls.parse(DEFAULT_SPEC)
@@ -355,7 +386,7 @@ class Spec(_Table, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """Every setting, defaults included, so that a later default cannot change a store."""
         tables: dict[str, Any] = spelled_out(self)
-        return tables
+        return tables | {"cleaning": tables.get("cleaning", False)}
 
     def difference(self, other: "Spec") -> str:
         """What this spec has that the other does not, to follow "was made with"."""
@@ -422,6 +453,7 @@ _TABLES: dict[str, type[_Table]] = {
     "weights": Weights,
     "walk_forward": FoldSchedule,
     "hours": Hours,
+    "cleaning": Cleaning,
 }
 
 

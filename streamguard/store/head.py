@@ -78,7 +78,7 @@ class Head(Struct, frozen=True, dict=True):
 
     @cached_property
     def spec(self) -> Spec:
-        return Spec.from_dict(self.spec_tables)
+        return Spec.stored(self.spec_tables)
 
     def ledger(self) -> Ledger:
         """A copy for the caller to change."""

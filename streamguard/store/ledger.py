@@ -7,6 +7,7 @@ from collections import Counter
 
 from msgspec import Struct, field
 
+LISTED_MOVES = 10  # for each symbol. The view `unexplained_moves` has them all.
 SUGGESTED_GAPS = ("1s", "10s", "1m", "2m", "5m", "15m", "1h", "4h", "1d", "4d", "30d", "3650d")
 
 
@@ -24,6 +25,10 @@ class SymbolLedger(Struct, omit_defaults=True):
     trades: int = 0
     ignored: dict[str, int] = {}
     delayed_trades: int = 0  # given the clock's time, from more than `max_lateness` behind it
+    adjustments: list[tuple[int, float]] = []  # time and factor
+    late_adjustments: int = 0
+    unexplained: list[tuple[int, float]] = []  # the first such moves, in the same form
+    outliers: int = 0
     samples: int = 0
     censored: int = 0
     open_labels: int = 0
@@ -124,7 +129,8 @@ class Ledger(Struct):
     @property
     def ticks(self) -> int:
         return sum(
-            symbol.quotes + symbol.trades + symbol.values for symbol in self.symbols.values()
+            symbol.quotes + symbol.trades + symbol.values + len(symbol.adjustments)
+            for symbol in self.symbols.values()
         )
 
     @property

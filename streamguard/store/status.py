@@ -1,5 +1,7 @@
 """A store's state in plain values, from `head.json` alone."""
 
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,13 +9,16 @@ from typing import Any
 
 from streamguard.core.errors import option
 from streamguard.core.limits import MAX_OPEN_LABELS
+from streamguard.core.text import counted
 from streamguard.core.times import SECOND, UNITS, format_duration, format_time, optional_time
 from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Spec
 from streamguard.store.head import Head
 from streamguard.store.ledger import SUGGESTED_GAPS, Ledger
+from streamguard.ticks import codes
 from streamguard.ticks.prices import price_source
 
 _MANY_CENSORED = 0.1
+_MOST_LISTED = 20
 
 
 def status_of(root: Path, head: Head) -> dict[str, Any]:
@@ -50,6 +55,8 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
                 "effective_sample_size": symbol.uniqueness,
                 "ignored": symbol.ignored,
                 "delayed_trades": symbol.delayed_trades,
+                "outliers": symbol.outliers,
+                "adjustments": len(symbol.adjustments),
                 "gaps": symbol.gaps,
             }
             for name, symbol in sorted(ledger.symbols.items())
@@ -70,6 +77,7 @@ def status_of(root: Path, head: Head) -> dict[str, Any]:
             }
             for name, source in sorted(ledger.sources.items())
         },
+        "unexplained_moves": unexplained_moves(ledger),
         "notes": notes(spec, ledger),
     }
 
@@ -138,6 +146,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
         found.append(f"{ledger.waiting.count:,} samples wait for {inputs} to reach their t0.")
     found += _starved_features(spec, ledger) if samples else []
     found += _feed_notes(spec, ledger)
+    found += cleaning_notes(ledger)
     if 2 * ledger.ignored["crossed"] > sum(s.quotes for s in symbols):
         found.append("Most quotes are crossed. Are the bid and ask columns swapped?")
     elif censored > _MANY_CENSORED * samples:
@@ -190,6 +199,41 @@ def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
         yield "Some times are in 1970. An integer time in Python or over MQTT is in nanoseconds."
 
 
+def unexplained_moves(ledger: Ledger) -> list[dict[str, Any]]:
+    """The first of each symbol, as rows of adjustments."""
+    return [
+        {"time": format_time(time), "symbol": name, "factor": factor}
+        for name, symbol in sorted(ledger.symbols.items())
+        for time, factor in symbol.unexplained
+    ]
+
+
+def cleaning_notes(ledger: Ledger) -> Iterator[str]:
+    symbols = ledger.symbols
+    if count := sum(symbol.gaps.get("unexplained", 0) for symbol in symbols.values()):
+        rows = unexplained_moves(ledger)[:_MOST_LISTED]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            [rows[0], *((r["time"], r["symbol"], f"{r['factor']:.6g}") for r in rows)]
+        )
+        yield (
+            f"No adjustment explains {counted(count, 'large move')}, so labels across them are "
+            "censored. Save these rows as a file, correct each factor (0.25 for a 4-for-1 split, 1 "
+            "for a real move), and run `streamguard rebuild STORE NEW_STORE FILE`."
+            + " The view unexplained_moves has the rest." * (len(rows) < count)
+            + f"\n{text.getvalue().rstrip()}"
+        )
+    if count := sum(symbol.outliers for symbol in symbols.values()):
+        yield f"Features leave out {counted(count, 'trade')} far from the quotes: see `outliers`."
+    if late := [name for name, symbol in symbols.items() if symbol.late_adjustments]:
+        yield (
+            f"Adjustments of {_some(late)} came behind the clock, and are not applied. "
+            "`streamguard rebuild STORE NEW_STORE` applies them."
+        )
+    if alone := [name for name, s in symbols.items() if s.adjustments and s.clock is None]:
+        yield f"There are adjustments for {_some(alone)}, but no prices under that name so far."
+
+
 def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + " and others" * (len(names) > 5)
 
@@ -198,6 +242,9 @@ def _cure(spec: Spec, ledger: Ledger) -> str:
     lengths = sum((Counter(s.silences) for s in ledger.symbols.values()), Counter[str]())
     silences = lengths.total()
     late, lost = (sum(s.gaps.get(c, 0) for s in ledger.symbols.values()) for c in ("late", "loss"))
+    cleaned = sum(s.gaps.get(c, 0) for s in ledger.symbols.values() for c in codes.GAP_CAUSES[-2:])
+    if cleaned > max(silences, late, lost):
+        return "Most gaps come from ignored quotes or unexplained moves: see the view `gaps`."
     if lost > max(silences, late):
         return "Most gaps are ticks that were lost on the way, which no setting brings back."
     if late > silences:

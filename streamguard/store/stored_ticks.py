@@ -11,7 +11,10 @@ from streamguard.ticks.batches import values
 from streamguard.ticks.prices import price_source
 
 # These depend on when a tick arrived. The engine decides every other reason afresh.
-_GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES)
+_GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES, codes.STANDBY)
+_EACH = np.arange(len(codes.REASONS))
+_IS_VALID = np.isin(_EACH, (codes.ACCEPTED, codes.WIDE, codes.JUMP))
+_IS_FAULTY = np.isin(_EACH, (*range(codes.MISSING, codes.LATE), codes.FUTURE))
 
 
 def as_received(stored: pa.Table) -> pa.Table:
@@ -33,10 +36,17 @@ def release_times(rows: pa.Table, clock: int, spec: Spec) -> tuple[Array, int]:
     """When each stored row of one symbol may first be read, and the clock after them all.
 
     That is its own time, but never before the clock at its arrival. A record of lost ticks
-    takes effect at that clock. In this order, ticks give what they gave in order of arrival.
+    takes effect at that clock, and a faulty quote no later than the next valid one. In this
+    order, ticks give what they gave in order of arrival.
     """
     times, kinds, reasons = values(rows, "time"), values(rows, "kind"), values(rows, "reason")
-    moves_clock = (kinds == price_source(spec).kind) & (reasons == codes.ACCEPTED)
+    gives_price = kinds == price_source(spec).kind
+    moves_clock = gives_price & _IS_VALID[reasons]
     clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
     is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
-    return np.where(is_loss, clocks, np.maximum(times, clocks)), int(clocks[-1])
+    release = np.where(is_loss, clocks, np.maximum(times, clocks))
+    faulty = np.flatnonzero(gives_price & _IS_FAULTY[reasons])
+    if len(faulty) and spec.cleaning is not None:
+        valid = np.append(np.flatnonzero(moves_clock), len(rows) - 1)
+        release[faulty] = np.minimum(release[faulty], clocks[valid[valid.searchsorted(faulty)]])
+    return release, int(clocks[-1])

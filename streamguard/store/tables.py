@@ -3,6 +3,7 @@
 from streamguard.spec.spec import SAMPLE_COLUMNS, Spec
 from streamguard.ticks import schema
 
+_PLACE = {"symbol": "VARCHAR", "time": schema.TIME}
 _COLUMNS = {
     "ticks": schema.STORED,
     "sessions": dict.fromkeys(
@@ -34,6 +35,9 @@ _COLUMNS = {
         "cause": "VARCHAR",
         "lost": "BIGINT",
     },
+    "outliers": {**_PLACE, "price": "DOUBLE", "size": "DOUBLE"},
+    "units": {**_PLACE, "scale": "DOUBLE"},  # what prices are divided by from then on
+    "unexplained": {**_PLACE, "factor": "DOUBLE"},
     "folds": {
         "fold": "BIGINT",
         "cutoff": schema.TIME,

@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from streamguard.core.arrow import Array, from_text, to_numpy
 from streamguard.spec.spec import Spec
+from streamguard.store import corrections
+from streamguard.store.corrections import Arrays, Corrections
 from streamguard.store.head import Segment
-from streamguard.store.segments import read_symbol
+from streamguard.store.segments import read_segment, read_symbol
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.prices import price_source, stands
 
-Arrays = dict[str, Array]
 # Arrays of equal length, each group led by its times.
 _GROUPS = (
     ("time", "bid", "ask", "mid", "bid_size", "ask_size"),
@@ -32,6 +33,13 @@ class TickWindows:
         self._root, self._spec, self._segments = root, spec, segments
         self._recent: dict[str, tuple[int, Arrays]] = {}  # all that there is from that time on
         self._fetched: dict[str, tuple[int, int, Arrays]] = {}
+        self.read_corrections()
+
+    def read_corrections(self) -> None:
+        self.corrections = Corrections()
+        for segment in self._segments():
+            if segment.table in corrections.TABLES:
+                self.corrections.add(segment.table, read_segment(self._root, segment))
 
     def extend(self, symbol: str, stored: pa.Table, complete_from: int) -> None:
         """Add a symbol's new rows. Before the first, it had none from `complete_from` on."""
@@ -48,7 +56,10 @@ class TickWindows:
             self._recent[symbol] = before, _between(arrays, before, None)
 
     def read(self, symbol: str, start: int, end: int) -> Arrays:
-        """Updates, trades and values with `start <= time < end`."""
+        """Updates, trades and values with `start <= time < end`, as features see them."""
+        return self.corrections.applied(symbol, self._stored(symbol, start, end))
+
+    def _stored(self, symbol: str, start: int, end: int) -> Arrays:
         if symbol in self._recent:
             complete_from, arrays = self._recent[symbol]
             if start < complete_from < end:

@@ -70,7 +70,7 @@ class TrainingSet(Rows):
 
     @cached_property
     def spec(self) -> Spec:
-        return Spec.from_dict(self.claims.spec)
+        return Spec.stored(self.claims.spec)
 
     def cv(
         self,

@@ -41,8 +41,7 @@ class Writer(Stager):
         sessions = None
         if not (root / HEAD).exists():
             _require_room(root)
-            if spec and spec.hours:
-                sessions = list_sessions(spec.hours, price_source(spec).is_trades)
+            sessions = spec and sessions_of(spec)
         root.mkdir(parents=True, exist_ok=True)
         lock = try_lock(root / LOCK)
         if lock is None:
@@ -74,6 +73,7 @@ class Writer(Stager):
             return
         self.head = read_head(self.root)
         self.spec, self.calendar = self.head.spec, read_calendar(self.root, self.head)
+        spec = spec and spec.given_to(self.head.spec_tables)
         if spec is not None and spec.sha256 != self.spec.sha256:
             raise InputError(
                 f"{self.root} was made with {self.spec.difference(spec)}, and a store keeps "
@@ -186,6 +186,10 @@ class Writer(Stager):
             if self._made_folder:
                 shutil.rmtree(self.root)
         self._lock.close()
+
+
+def sessions_of(spec: Spec) -> pa.Table | None:
+    return spec.hours and list_sessions(spec.hours, price_source(spec).is_trades)
 
 
 def is_being_written(root: Path) -> bool:

@@ -26,7 +26,10 @@ def values(ticks: pa.Table, name: str, absent: int = 0) -> Array:
 
 def sort_times(ticks: pa.Table) -> Array:
     """What ticks are ordered by: receive time, or `release` for those read back from a store."""
-    return to_numpy(ticks["release" if "release" in ticks.column_names else "recv_time"])
+    times = to_numpy(ticks["release" if "release" in ticks.column_names else "recv_time"])
+    if "factor" in ticks.column_names:  # An adjustment goes before the ticks that share its time.
+        return np.asarray(times - (values(ticks, "kind") == codes.ADJUSTMENT))
+    return times
 
 
 def in_time_order(ticks: pa.Table) -> pa.Table:

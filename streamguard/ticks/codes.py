@@ -21,6 +21,9 @@ REASONS = (
     "no_quotes",
     "closed",
     "old_period",
+    "wide",
+    "jump",
+    "standby",
 )
 (
     ACCEPTED,
@@ -36,10 +39,13 @@ REASONS = (
     NO_QUOTES,
     CLOSED,
     OLD_PERIOD,
+    WIDE,
+    JUMP,
+    STANDBY,
 ) = range(len(REASONS))
 
 OUTCOMES = ("open", "upper", "lower", "horizon", "censored")
 OPEN, UPPER, LOWER, HORIZON, CENSORED = range(len(OUTCOMES))
 
-GAP_CAUSES = ("", "silence", "late", "loss")
-NO_GAP, SILENCE, LATE_QUOTE, LOST_TICKS = range(len(GAP_CAUSES))
+GAP_CAUSES = ("", "silence", "late", "loss", "ignored", "unexplained")
+NO_GAP, SILENCE, LATE_QUOTE, LOST_TICKS, IGNORED_QUOTES, UNEXPLAINED_MOVE = range(len(GAP_CAUSES))

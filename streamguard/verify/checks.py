@@ -70,6 +70,7 @@ def verify(
     result = Verification()
     try:
         with reading(Path(store).resolve()) as latest, workers(scheduler) as pool:
+            spec = spec and spec.given_to(latest.head.spec_tables)
             if spec is not None and spec.sha256 != latest.spec.sha256:
                 raise InputError(f"{store} was made with {latest.spec.difference(spec)}")
             if result.add("integrity", integrity.store_faults(latest)):

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from itertools import pairwise
 
 UNITS = {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 
@@ -21,41 +22,149 @@ def is_valid(tick):
 
 def as_quote_and_trade(tick):
     if tick.get("price") is None:
-        return [tick] if tick.get("loss") else []
+        return [tick] if tick.get("loss") or tick.get("factor") else []
     return [{"time": tick["time"], "bid": tick["price"], "ask": tick["price"], "as_trade": tick}]
 
 
-def accept(ticks, spec):
-    """One symbol's valid quotes and trades, on the engine's clock."""
-    quotes, trades, lost = [], [], False
-    max_gap = ns(spec["label"].get("max_gap", "60s"))
-    if spec.get("price") == "trade":
-        ticks = [row for tick in ticks for row in as_quote_and_trade(tick)]
-    for tick in ticks:
-        clock = quotes[-1]["time"] if quotes else tick["time"]
-        if tick.get("loss"):
-            lost = True
-        elif tick.get("price") is not None:
-            if tick["price"] > 0:
-                trades.append(tick | {"time": max(tick["time"], clock)})
-        elif is_valid(tick):
-            if clock - tick["time"] > ns(spec.get("max_lateness", "1s")):
-                lost = True
-                continue
-            if "as_trade" in tick:
-                trades.append(tick["as_trade"] | {"time": max(tick["time"], clock)})
-            time = max(tick["time"], clock)
-            gap = bool(quotes) and (lost or time - clock > max_gap)
-            mid = (tick["bid"] + tick["ask"]) / 2
-            quotes.append(tick | {"time": time, "after_gap": gap, "mid": mid, "n": len(quotes)})
-            lost = False
-    return quotes, trades
+SLACK = 1e-12
+CLEANING = {
+    "updates": 50,
+    "max_age": "60s",
+    "band_bps": 20,
+    "band_multiple": 10,
+    "wide_bps": 100,
+    "wide_multiple": 20,
+    "confirm_after": "100ms",
+    "max_ignored": "5s",
+    "unexplained_factor": 1.8,
+}
+
+
+def mean(numbers):
+    return math.fsum(numbers) / len(numbers) if numbers else 0
+
+
+class Usual:
+    """What is usual among the accepted quotes before `time`, whose `clean` mids are adjusted."""
+
+    def __init__(self, rules, quotes, time, now):
+        self.rules = rules
+        updates = list({q["time"]: q for q in quotes if q["time"] < time}.values())
+        mids = [update["clean"] for update in updates]
+        moves = [0] + [0 if self.is_far(a, b) else abs(b / a - 1) for a, b in pairwise(mids)]
+        count = rules["updates"]
+        self.spread = mean([(u["ask"] - u["bid"]) / u["mid"] for u in updates[-count:]])
+        usual = max(self.spread, mean(moves[-count:]))
+        self.band = max(rules["band_bps"] * 1e-4, rules["band_multiple"] * usual)
+        self.judges = len(updates) >= count and now - updates[-1]["time"] < ns(rules["max_age"])
+
+    def is_beyond(self, price, reference):
+        return abs(price / reference - 1) > self.band + SLACK
+
+    def is_far(self, price, other):
+        return max(price / other, other / price) > self.rules["unexplained_factor"] + SLACK
+
+    def is_wide(self, bid, ask):
+        widest = max(self.rules["wide_bps"] * 1e-4, self.rules["wide_multiple"] * self.spread)
+        spread = (ask - bid) / ((bid + ask) / 2)
+        return ask / bid > 10 + SLACK or (self.judges and spread > widest + SLACK)
 
 
 class Market:
+    """One symbol's accepted quotes and counted trades, on the engine's clock and in its units."""
+
     def __init__(self, ticks, spec):
-        self.quotes, self.trades = accept(ticks, spec)
+        rules = spec.get("cleaning", {})
+        self.rules = rules is not False and CLEANING | (rules if rules is not True else {})
+        self.max_gap = ns(spec["label"].get("max_gap", "60s"))
+        self.quotes, self.jumps, self.outliers, self.unexplained = [], [], [], []
+        self.adjustments, self.ignored, self.run, self.lost = [], [], [], False
+        self.run_after = []  # each valid quote's time, and the first mid of the run after it
+        trades, clock, self.first = [], -math.inf, math.inf
+        lateness, from_trades = ns(spec.get("max_lateness", "1s")), spec.get("price") == "trade"
+        if from_trades:
+            ticks = [row for tick in ticks for row in as_quote_and_trade(tick)]
+        for tick in ticks:
+            time = max(tick["time"], clock)
+            if tick.get("loss") or (tick.get("factor") and tick["time"] <= clock):
+                self.lost = True
+            elif tick.get("factor"):
+                self.adjustments.append((time, tick["factor"]))
+            elif tick.get("price") is not None:
+                if tick["price"] > 0:
+                    trades.append(tick | {"time": time})
+                    self.first = min(self.first, time)
+            elif not is_valid(tick):
+                self.ignored.append(time)
+            elif clock - tick["time"] > lateness:
+                self.lost = True
+            else:
+                clock, self.first = time, min(self.first, time)
+                if self.take_quote(tick | {"time": time}) and from_trades:
+                    trades.append(tick["as_trade"] | {"time": time})
+                self.run_after.append((time, self.run[0][1] if self.run else None))
         self.updates = list({quote["time"]: quote for quote in self.quotes}.values())
+        self.trades, last = [], None
+        for trade in sorted(trades, key=lambda trade: trade["time"]):
+            price = trade["price"] / self.factor(trade["time"])
+            if self.rules and not from_trades and self.is_outlier(trade["time"], price, last):
+                self.outliers += [(trade["time"], trade["price"])] * (trade["time"] < clock)
+            else:
+                self.trades.append(self.in_first_units(trade, ["price"], ["size"]))
+                last = price
+
+    def factor(self, time):
+        return math.prod(f for at, f in set(self.adjustments) if self.first < at <= time)
+
+    def in_first_units(self, tick, prices, sizes):
+        time = tick["time"]
+        scale = self.factor(time) * math.prod(r for at, r in self.unexplained if at <= time)
+        sized = {name: tick[name] * scale for name in sizes if tick.get(name) is not None}
+        return tick | {name: tick[name] / scale for name in prices} | sized
+
+    def take_quote(self, tick):
+        time, tick["mid"] = tick["time"], (tick["bid"] + tick["ask"]) / 2
+        mid = tick["mid"] / self.factor(time)
+        last = self.quotes[-1] if self.quotes else None
+        if self.rules:
+            usual = Usual(self.rules, self.quotes, time, time)
+            if usual.is_wide(tick["bid"], tick["ask"]):
+                self.ignored.append(time)
+                return self.jumps.append((time, "wide"))
+            is_beyond = last and usual.is_beyond(mid, last["clean"])
+            if is_beyond and usual.judges:
+                if self.run and abs(mid - self.run[0][1]) >= abs(mid - last["clean"]) - SLACK * mid:
+                    self.ignored, self.run = [*self.ignored, self.run[0][0]], []
+                self.run.append((time, mid))
+                if len(self.run) == 1 or time - self.run[0][0] < ns(self.rules["confirm_after"]):
+                    return self.jumps.append((time, "jump"))
+            else:
+                self.ignored += [at for at, _ in self.run]
+            self.lost |= time - min(self.ignored, default=time) > ns(self.rules["max_ignored"])
+            if is_beyond and usual.is_far(mid, last["clean"]):  # noqa: SIM102
+                if not any(f == 1 and last["time"] < at <= time for at, f in self.adjustments):
+                    self.unexplained.append((time, mid / last["clean"]))
+                    self.lost = True
+        gap = bool(last) and (self.lost or time - last["time"] > self.max_gap)
+        quote = self.in_first_units(tick, ["bid", "ask"], ["bid_size", "ask_size"])
+        quote |= {"mid": (quote["bid"] + quote["ask"]) / 2, "clean": mid, "after_gap": gap}
+        self.quotes.append(quote | {"n": len(self.quotes), "ignored_before": len(self.jumps)})
+        self.ignored, self.run, self.lost = [], [], False
+        return True
+
+    def is_outlier(self, time, price, last_counted):
+        if not (standing := self.standing(time + 1)):
+            return False
+        usual = Usual(self.rules, self.quotes, time + 1, time)
+        if usual.is_beyond(price, standing["clean"]) and usual.is_far(price, standing["clean"]):
+            return True
+        run = [mid for at, mid in self.run_after if at <= time][-1]
+        references = filter(None, (standing["clean"], run, last_counted))
+        return usual.judges and all(usual.is_beyond(price, each) for each in references)
+
+    def is_in_run(self, time):
+        since = self.standing(time)["ignored_before"]
+        return any(at < time and why == "jump" for at, why in self.jumps[since:])
 
     def standing(self, time):
         earlier = [update for update in self.updates if update["time"] < time]
@@ -85,13 +194,13 @@ def order_flow(old, new):
     if not (has_sizes(old) and has_sizes(new)):
         return 0
     flow = 0
-    if new["bid"] >= old["bid"]:
+    if sign(new["bid"] / old["bid"] - 1) >= 0:
         flow += new["bid_size"]
-    if new["bid"] <= old["bid"]:
+    if sign(new["bid"] / old["bid"] - 1) <= 0:
         flow -= old["bid_size"]
-    if new["ask"] <= old["ask"]:
+    if sign(new["ask"] / old["ask"] - 1) <= 0:
         flow -= new["ask_size"]
-    if new["ask"] >= old["ask"]:
+    if sign(new["ask"] / old["ask"] - 1) >= 0:
         flow += old["ask_size"]
     return flow
 
@@ -158,7 +267,9 @@ def sample_times(market, spec):
     return [
         t0
         for t0 in times
-        if market.standing(t0 - lookback) and t0 - market.standing(t0)["time"] <= max_gap
+        if market.standing(t0 - lookback)
+        and t0 - market.standing(t0)["time"] <= max_gap
+        and not market.is_in_run(t0)
     ]
 
 
@@ -216,7 +327,7 @@ def symbol_samples(ticks, spec):
             row.update(dict.fromkeys(blank.split()), outcome="censored")
             continue
         cuts = sorted({t0, t1, *(t for span in spans for t in span if t0 < t < t1)})
-        pieces = [(Fraction(b - a, t1 - t0), count(a)) for a, b in zip(cuts, cuts[1:])]  # noqa: B905, RUF007
+        pieces = [(Fraction(b - a, t1 - t0), count(a)) for a, b in pairwise(cuts)]
         row["concurrency"] = count(t0)
         row["uniqueness"] = float(sum(share / c for share, c in pieces))
         row["exclusive_share"] = float(sum(share for share, c in pieces if c == 1))

@@ -100,6 +100,30 @@ def random_ticks(seed, count=300, symbols="AB", messy=False):
     return ticks
 
 
+def dirty_ticks(seed, count=300, symbols="AB", messy=False):
+    """Random ticks with spikes, stubs, lasting jumps, and splits with and without their factors."""
+    rng, ticks = random.Random(seed), []
+    level, spiking = dict.fromkeys(symbols, 1.0), dict.fromkeys(symbols, (0, 1.0))
+    for tick in random_ticks(seed, count, symbols, messy):
+        symbol, draw = tick["symbol"], rng.random()
+        if draw < 0.02:
+            level[symbol] *= rng.choice([1.004, 1.02, 0.97])
+        elif draw < 0.035:
+            level[symbol] *= (factor := rng.choice([0.25, 3.0, 0.99]))
+            if given := rng.choice([factor, factor, 1.0, None]):
+                ticks.append({"time": tick["time"], "symbol": symbol, "factor": given})
+        elif draw < 0.08:
+            spiking[symbol] = rng.choice([1, 1, 2, 4]), rng.choice([10, 1.01, 0.99, 1.005, -1])
+        left, spike = spiking[symbol]
+        spiking[symbol] = max(left - 1, 0), spike
+        scale = level[symbol] * (spike if left else 1)
+        tick |= {name: tick[name] * scale for name in ("bid", "ask", "price") if name in tick}
+        if "bid" in tick and rng.random() < 0.02:
+            tick |= rng.choice([{"bid": 0.01, "ask": 199999.99}, {"ask": tick["ask"] * 1.05}])
+        ticks.append(tick)
+    return ticks
+
+
 def table(ticks):
     numbers = ["bid", "ask", "bid_size", "ask_size", "price", "size"]
     names = dict.fromkeys(["time", "symbol", *numbers, *(name for t in ticks for name in t)])
@@ -111,7 +135,7 @@ def push_as_they_come(guard, ticks):
     """Push in order of arrival. One push is sorted, so each step back starts another."""
     run = []
     for tick in ticks:
-        if run and (tick.get("loss") or tick["time"] < run[-1]["time"]):
+        if run and (tick.get("loss") or tick["time"] - ("factor" in tick) < run[-1]["time"]):
             guard.push(table(run))
             run = []
         if tick.get("loss"):
