@@ -47,6 +47,11 @@ def main(folder):
         ours = cpu_seconds(
             lambda spec=spec: (engine := Engine(spec)).run(engine.feed(ticks), [("X", 0, TICKS)])
         )
+        raw = Spec.from_dict({"sampling": {"ticks": EVERY}, "label": label, "cleaning": False})
+        uncleaned = cpu_seconds(
+            lambda spec=raw: (engine := Engine(spec)).run(engine.feed(ticks), [("X", 0, TICKS)])
+        )
+        report("cleaning", ours / uncleaned, "x the time without", 1.15, at_most=True)
         labels = in_peer("pymlfinance", PRELUDE + LABELS, folder, horizon)
         weights = in_peer("finmlkit", PRELUDE + WEIGHTS, folder, horizon)
         detail = (

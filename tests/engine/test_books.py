@@ -86,7 +86,7 @@ def test_an_older_book_does_not_override_a_newer_quote(path):
     ]
     found = stored(path, [message(1, [(99, 1)], [(101, 1)], True, last_update=10)], [ticker], later)
     assert tops(found) == [(1, 99, 101), (2, 100, 100.5), (3, 100, 100.5), (4, 100.2, 101)]
-    assert [quote["bid_prices"][0] for quote in found] == [99, 99, 99.5, 100.2]
+    assert [quote["bid_prices"][0] for quote in found] == [99, 100, 100, 100.2]
 
 
 def naive_quotes(messages, symbol):

@@ -212,7 +212,9 @@ def test_a_store_with_trades_alone_points_to_the_setting(path):
 
 def test_a_delayed_entry_misses_the_move_before_it():
     spec = {"label": {"horizon": "3s", "entry_delay": "500ms", "take_profit_bps": 50}}
-    first = engine_samples([quote(0, 100), quote(1.2, 110), quote(2, 110.11), quote(4, 1)], spec)[0]
+    first = engine_samples([quote(0, 100), quote(1.2, 110), quote(2, 110.11), quote(4, 99)], spec)[
+        0
+    ]
     assert (first["outcome"], first["t1"], first["ret"]) == (
         "horizon",
         START + 4 * S,
@@ -237,9 +239,9 @@ def test_a_horizon_does_not_jump_a_hole(second, expected):
 
 
 def test_the_last_of_tied_quotes_stands():
-    ticks = [quote(5, 100), quote(5, 102), quote(5, 101), quote(6, 202), quote(9, 1)]
+    ticks = [quote(5, 100), quote(5, 102), quote(5, 101), quote(6, 151.5), quote(9, 99)]
     first = engine_samples(ticks, {"sampling": {"ticks": 1}, "label": {"horizon": "2s"}})[0]
-    assert (first["t0"], first["ret"]) == (START + 5 * S + 1, pytest.approx(1))
+    assert (first["t0"], first["ret"]) == (START + 5 * S + 1, pytest.approx(0.5))
 
 
 def test_forty_thousand_labels_overlap_exactly():

@@ -66,7 +66,7 @@ def test_venue_time_never_orders_ticks(path):
         quote(100, 100, event_time=START + 105 * S),
         quote(102, 101, event_time=START + 103 * S),
     ]
-    store = make_store(path, [*ticks, quote(110, 1)], {"label": {"horizon": "2s"}})
+    store = make_store(path, [*ticks, quote(110, 90)], {"label": {"horizon": "2s"}})
     assert samples(store)[0]["ret"] == pytest.approx(0.01)  # price(103) / price(101)
     stamps = query(store, "SELECT event_time FROM quotes ORDER BY seq LIMIT 2")
     assert stamps == [{"event_time": tick["event_time"]} for tick in ticks]
