@@ -9,11 +9,14 @@ from streamguard.evaluation.findings import Findings
 from streamguard.spec.spec import Spec
 
 
-def assumptions(found: Findings, spec: Spec | None, cost_bps: float | None) -> list[str]:
+def assumptions(
+    found: Findings, spec: Spec | None, cost_bps: float | None, of_audits: list[str]
+) -> list[str]:
     return [
         *_of_prices(found, spec),
         *_of_costs(found, cost_bps),
         *_of_features(found, spec),
+        *(f"The audit assumed that {clause}." for clause in of_audits),
         *_of_choices(found),
     ]
 

@@ -44,6 +44,7 @@ class Dataset:
     dropped_rows: int = 0
     wrong_returns: int | None = None  # of a table, by its store's prices
     is_pandas: bool = False
+    audit_assumptions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -213,6 +213,8 @@ def _read_table(
             table, layout, snapshot, samples, from_store, bool(audits), latency
         )
     data.dropped_rows, data.is_pandas = len(given) - len(table), hasattr(source, "iloc")
+    assumed = (clause for audit in audits for clause in getattr(audit, "assumptions", ()))
+    data.audit_assumptions = list(dict.fromkeys(assumed))
     return data, prices, proofs
 
 

@@ -18,6 +18,7 @@ from streamguard.evaluation.from_table import numbers, same_samples
 from streamguard.spec.spec import Spec
 
 CHOSEN_ROWS = "which rows exist depends on the future"
+LONG_LABEL = "a label reads past its t1"
 OUTSIDE_DATA = "its code holds data from outside its arguments"
 FROM_STORE = Proof("store", "proven", "computed by the store")
 
@@ -53,6 +54,9 @@ def prove_table(
         for name in open_questions:
             if name in audit.untested:
                 proofs[name] = _unproven("the audit could not test it")
+        for name, leak in audit.leaks.items():
+            if leak.t1 is not None and name in table.column_names:
+                proofs = dict.fromkeys(features, _leaks(f"{LONG_LABEL}, in {name!r}: {leak}"))
         if ROWS in audit.leaks:
             chosen = _leaks(f"{CHOSEN_ROWS}: {audit.leaks[ROWS]}")
             proofs |= dict.fromkeys(set(features) & set(audit.output.column_names), chosen)
@@ -62,15 +66,15 @@ def prove_table(
 
 def of_stored_feature(spec: Spec, name: str, test_start: int) -> Proof:
     """For a feature with the values that its store computed, which is tested from `test_start`."""
-    feature: Any = spec.features[name]
+    feature = spec.features[name]
     if feature.code_sha256 is None:
         return FROM_STORE
-    start, fitted_until = format_time(test_start), getattr(feature, "fitted_until", None)
+    start, fitted_until = format_time(test_start), feature.fitted_until
     if fitted_until is not None and parse_time(fitted_until) > test_start:
         return _unproven(
             f"{OUTSIDE_DATA}, fitted until {fitted_until}, and testing starts at {start}"
         )
-    if fitted_until is None and getattr(feature, "outside_data", False):
+    if fitted_until is None and feature.outside_data:
         return _unproven(
             f"{OUTSIDE_DATA}, which may come from the test period that starts at {start}"
         )

@@ -69,7 +69,7 @@ def chosen_features(wanted: Sequence[str] | None, available: list[str]) -> list[
             raise InputError(f"{name!r} is not a feature. {suggestion(str(name), available)}")
     if len(names) == 0:
         raise InputError("there are no features to learn from. A spec names them under [features]")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(map(str, names)))
 
 
 def numbers(table: pa.Table, name: str) -> Array:
@@ -77,9 +77,10 @@ def numbers(table: pa.Table, name: str) -> Array:
     try:
         return to_numpy(table[name].cast(pa.float64(), safe=False), null=np.nan)
     except pa.ArrowException:
+        otherwise = f"name the features to use with {option('features', flag='--feature')}"
         raise InputError(
             f"the column {name!r} holds {table[name].type}; it must hold numbers. Encode it, or "
-            f"name the features to use with {option('features', flag='--feature')}"
+            f"{'drop it' if name in _OWN_COLUMNS else otherwise}"
         ) from None
 
 

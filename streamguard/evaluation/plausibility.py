@@ -26,7 +26,7 @@ def return_checks(data: Dataset, auc: Estimate) -> Iterator[Check]:
     if data.wrong_returns is not None:
         yield Check(
             f"At most {MOST_WRONG_RETURNS:.0%} of the table's returns differ from the store's",
-            data.wrong_returns <= MOST_WRONG_RETURNS * data.labelled.sum(),
+            data.wrong_returns <= MOST_WRONG_RETURNS * int(data.labelled.sum()),
             f"{data.wrong_returns:,} of the table's {data.labelled.sum():,} returns are not those "
             "of the store's prices from t0 to t1.",
             "Give each row the return from the last price before its entry to the last before its "

@@ -66,6 +66,8 @@ def fingerprint(data: Dataset) -> str:
 
 def _call(source: Any, is_table: bool, snapshot: Snapshot | None, given: dict[str, Any]) -> str:
     """What only the caller's program holds, such as a table, goes by the name of its parameter."""
+    if "features" in given and not isinstance(given["features"], str):
+        given["features"] = list(map(str, given["features"]))
     written = {
         name: models.as_code(str(value) if isinstance(value, Path) else value)
         for name, value in given.items()

@@ -133,7 +133,7 @@ class Study:
             trades=profit.trades,
         )
         plausible = list(return_checks(data, scores["walk_forward"].auc))
-        trusted = assumptions(findings, spec, terms.costs.stated_bps)
+        trusted = assumptions(findings, spec, terms.costs.stated_bps, data.audit_assumptions)
         decision = decide(findings, terms.margin, terms.min_days, plausible, trusted)
         return Evaluation(findings, decision, exhibits)
 

@@ -6,7 +6,7 @@ from streamguard.core.errors import option
 from streamguard.core.text import counted
 from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 from streamguard.evaluation.dataset import listed
-from streamguard.evaluation.feature_proof import CHOSEN_ROWS, OUTSIDE_DATA
+from streamguard.evaluation.feature_proof import CHOSEN_ROWS, LONG_LABEL, OUTSIDE_DATA
 from streamguard.evaluation.findings import Check, Decision, Edge, Findings, Verdict
 from streamguard.evaluation.findings_text import WHERE
 from streamguard.evaluation.profit import TRIMMED_SHARE
@@ -17,6 +17,11 @@ CONFIDENCE = 0.95
 MOST_PBO, MOST_CHANCE_OF_LOSS = 0.5, 0.1
 MOST_OVER_QUOTE = 0.1
 MOST_DROPPED = 0.01
+# For the leaks that are no feature's own.
+_CURES = {
+    CHOSEN_ROWS: "Choose rows only by what was known at t0",
+    LONG_LABEL: "Move t1 to the last tick that the label reads",
+}
 
 
 def decide(
@@ -46,9 +51,11 @@ def decide(
     traps = list(_traps(found))
     if any(feature.proof.status == "leaks" for feature in found.features):
         verdict, headline, grounds, traps = "fix", "A feature reads the future.", [proof], []
+        if found.features[0].proof.detail.startswith(LONG_LABEL):
+            headline = "A label lasts longer than it says."
     elif not all(check.passed for check in (*plausible, *explained)):
         verdict, headline, grounds = "fix", "The returns look wrong.", [*plausible, *explained]
-    elif only_next_fails:
+    elif only_next_fails and proof.passed:
         verdict, headline = "fix", "Its edge is at prices that may not be there to trade."
         grounds = [_firm_quotes(found), *failed]
     elif not (enough.passed or losing):
@@ -101,7 +108,7 @@ def _traps(found: Findings) -> Iterator[str]:
     if found.other_edge is not None:
         standing, following = _standing_and_next(found)
         at_once = found.by_latency[0].net_bps["standing"]
-        if standing.net_bps.is_above(0) and not following.net_bps.is_above(0):
+        if standing.net_bps.is_above(0) and _is_gone(standing, following):
             yield _firm_quotes(found).finding
         elif at_once.is_above(0) and not standing.net_bps.is_above(0):
             yield (
@@ -126,13 +133,18 @@ def _standing_and_next(found: Findings) -> tuple[Edge, Edge]:
     return edges["standing"], edges["next"]
 
 
+def _is_gone(standing: Edge, following: Edge) -> bool:
+    """Whether the next updates take away an edge, by more than chance."""
+    return following.net_bps.is_below(standing.net_bps.value) and not following.net_bps.is_above(0)
+
+
 def _firm_quotes(found: Findings) -> Check:
     """The explanation for an edge that is larger at standing prices than at the next ones."""
     standing, following = _standing_and_next(found)
     causes, claim = "stale quotes, bad ticks or two venues under one symbol", "quotes are firm"
     if standing.bounce_bps is not None:
         causes, claim = "trades that bounce between the bid and the ask", "closes can be had"
-    gone = not following.net_bps.is_above(0)
+    gone = _is_gone(standing, following)
     return Check(
         "The edge holds at the next updates",
         False,
@@ -177,9 +189,11 @@ def _proof(found: Findings) -> Check:
         remedy = (
             f"Remove or repair {listed([f.name for f in leaks])}, then audit and evaluate again."
         )
-        if all(f.proof.detail.startswith(CHOSEN_ROWS) for f in leaks):
-            finding = f"{leaks[0].proof.detail.rstrip('.').capitalize()}."
-            remedy = "Choose rows only by what was known at t0, then audit and evaluate again."
+        for cause, cure in _CURES.items():
+            if all(f.proof.detail.startswith(cause) for f in leaks):
+                detail = leaks[0].proof.detail.rstrip(".")
+                finding = f"{detail[0].upper()}{detail[1:]}."
+                remedy = f"{cure}, then audit and evaluate again."
         return Check(rule, False, f"{finding} Every score here is void.", remedy)
     unproven = [f for f in found.features if f.proof.status == "unproven"]
     by_cause: dict[str, list[str]] = {}

@@ -100,6 +100,18 @@ def test_a_leak_of_one_minute_is_named_with_an_audit_and_without(planted):
     assert unaudited.verdict == "fix" and "Check 'vwap' first" in unaudited.reasons[0]
 
 
+def test_a_label_that_the_audit_found_to_outrun_its_t1_is_not_deployed():
+    def pipeline(ticks):
+        time, bid = ticks["time"].to_numpy() + np.timedelta64(1, "ns"), ticks["bid"].to_numpy()
+        ret = np.append(bid[5:] / bid[:-5] - 1, [np.nan] * 5)
+        return pa.table({"t0": time, "t1": time + np.timedelta64(1, "m"), "ret": ret, "x": bid})
+
+    ticks = sg.simulate_desk(names=1, days=1).ticks
+    result = evaluate(pipeline(ticks), audit=sg.audit(pipeline, ticks, runs=24))
+    assert result.verdict == "fix" and result.reasons[0].startswith("A label reads past its t1")
+    assert any(text.startswith("The audit assumed") for text in result.assumptions)
+
+
 def test_an_audit_vouches_only_for_the_values_that_it_saw(planted):
     table, audit = planted
     table = with_column(table, "momentum_1d", table["vwap"].to_numpy()).drop_columns("vwap")

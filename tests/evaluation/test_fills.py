@@ -138,6 +138,7 @@ def test_a_table_is_priced_as_its_store_is(path):
     whole = store.sql("FROM samples WHERE t0 <= ?", [own.predictions["t0"][-1].as_py()])
     for given in (whole, whole.to_pandas()[::-1]):
         result = sg.evaluate(given, Ridge(), store=store, embargo="7s500ms", horizon="4s", **QUICK)
+        assert result.to_dict()["checks"][0]["passed"] is True
         assert rows(result.predictions) == rows(own.predictions)
         assert result.findings.sample.dropped_rows == 0 < result.findings.sample.censored_rows
 

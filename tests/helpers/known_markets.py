@@ -191,6 +191,33 @@ def crashes_behind_a_custom_feature(trial):
     return trial.evaluate(_crashes(trial, {"move": last_move}), TREES, fills="standing")
 
 
+def _profiled(trial, mid, fitted_until=None):
+    """The feature looks up the mean return at each time of day, which `mid` is the sample for."""
+    seconds = trial.second.max() + 1
+    by_day = np.log(mid).reshape(-1, seconds)
+    means = np.append((by_day[:, HORIZON:] - by_day[:, :-HORIZON]).mean(axis=0), [0] * 100) / BPS
+
+    @sg.feature(window="1s", compile=False, fitted_until=fitted_until)
+    def profile(t0):
+        return means[(t0 - START) % DAY // S - 1]
+
+    return profile
+
+
+@false_edge("data from outside its arguments")
+def a_profile_fitted_on_all_the_data(trial):
+    mid = trial.walk(step_bps=6)
+    features = {"profile": _profiled(trial, mid)}
+    return trial.evaluate(trial.store(quotes(trial.time, mid), features, barriers=False))
+
+
+@false_edge("fitted until")
+def a_profile_that_admits_to_the_test_period(trial):
+    mid = trial.walk(step_bps=6)
+    features = {"profile": _profiled(trial, mid, f"{trial.time[-1].astype('M8[ns]')}Z")}
+    return trial.evaluate(trial.store(quotes(trial.time, mid), features, barriers=False))
+
+
 @false_edge("not those of the store's prices")
 def a_table_whose_returns_are_a_row_early(trial):
     tables = {"sampling": {"every": "2s"}, "label": {"horizon": "2s"}}
@@ -225,12 +252,15 @@ def a_market_that_only_drifts(trial):
     return trial.evaluate(trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False))
 
 
+def _leans(trial):
+    """Spells of about a minute, in a third of which the market leans one way."""
+    spell = np.cumsum(trial.random.random(trial.count) < 1 / 60)
+    return trial.random.choice([-1, 0, 0, 0, 0, 1], spell[-1] + 1)[spell]
+
+
 def _leaning(trial):
-    """A third of the time the book leans, and that side earns twice the spread over a label."""
-    change = 1 / 60
-    spell = np.cumsum(trial.random.random(trial.count) < change)
-    lean = trial.random.choice([-1, 0, 0, 0, 0, 1], spell[-1] + 1)[spell]
-    drift = 2 * SPREAD_BPS / ((1 - change) ** np.arange(HORIZON)).sum()
+    """Prices whose lean earns twice the spread over a label, though it may end before that."""
+    lean, drift = _leans(trial), 2 * SPREAD_BPS / ((59 / 60) ** np.arange(HORIZON)).sum()
     return trial.walk(drift * np.roll(lean, 1)), lean
 
 
@@ -262,3 +292,13 @@ def an_edge_in_a_stores_training_set(trial):
     mid, lean = _leaning(trial)
     store = trial.store(quotes(trial.time, mid, lean=lean), IMBALANCE, barriers=False)
     return trial.evaluate(store.training_set().table, store=store)
+
+
+@real_edge
+def an_edge_in_a_profile_that_was_fitted_earlier(trial):
+    """Every day has the same leans, and the profile comes from a day before the store's first."""
+    seconds = trial.second.max() + 1
+    drift = 2 * SPREAD_BPS / HORIZON * _leans(trial)[:seconds]
+    profile = _profiled(trial, np.exp(np.cumsum(drift) * BPS), "2024-04-30T20:00:00Z")
+    ticks = quotes(trial.time, trial.walk(drift[trial.second]))
+    return trial.evaluate(trial.store(ticks, {"profile": profile}, barriers=False))
