@@ -51,7 +51,7 @@ def main(folder):
         uncleaned = cpu_seconds(
             lambda spec=raw: (engine := Engine(spec)).run(engine.feed(ticks), [("X", 0, TICKS)])
         )
-        report("cleaning", ours / uncleaned, "x the time without", 1.15, at_most=True)
+        report("cleaning", ours / uncleaned, "x the time without", at_most=1.15)
         labels = in_peer("pymlfinance", PRELUDE + LABELS, folder, horizon)
         weights = in_peer("finmlkit", PRELUDE + WEIGHTS, folder, horizon)
         detail = (

@@ -37,6 +37,12 @@ def part(function: Function) -> Function:
     return cast(Function, compile_part(function))
 
 
+def rare_part(function: Function) -> Function:
+    """A piece that few ticks reach. It is called, so that it does not swell the hot loop."""
+    compile_part = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, compile_part(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on first use and once for each install."""
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))

@@ -6,7 +6,8 @@ and move are added up only for those that do not, and only until the tick is kno
 
 import math
 
-from streamguard.core.jit import part
+from streamguard.core.arrow import Array
+from streamguard.core.jit import part, rare_part
 from streamguard.core.limits import LARGEST_NUMBER, SMALLEST_PRICE
 from streamguard.engine import units
 from streamguard.engine.layout import (
@@ -52,12 +53,11 @@ def _is_far(rules: Record, price: float, other: float) -> bool:
     return max(price, other) > min(price, other) * (rules.unexplained_factor + SLACK)
 
 
-@part
+@rare_part
 def _exceeds_usual(
-    rules: Record, memory: Memory, value: float, times: float, of_moves: bool
+    rules: Record, recent: Array, tail: int, value: float, times: float, of_moves: bool
 ) -> bool:
     """Whether `value` is over that many times the usual spread, or the usual move."""
-    recent, tail = memory.recent, memory.state[0].recent_tail
     mask, count = len(recent) - 1, min(tail, rules.usual_updates)
     total, enough = 0.0, (value - SLACK) * count / times
     for number in range(tail - 1, tail - 1 - count, -1):
@@ -76,8 +76,10 @@ def _is_beyond_band(rules: Record, memory: Memory, price: float, reference: floa
     if abs(price - reference) <= (rules.band + SLACK) * reference:
         return False
     move = abs(price / reference - 1)
-    return _exceeds_usual(rules, memory, move, rules.band_multiple, False) and _exceeds_usual(
-        rules, memory, move, rules.band_multiple, True
+    return _exceeds_usual(
+        rules, memory.recent, memory.state[0].recent_tail, move, rules.band_multiple, False
+    ) and _exceeds_usual(
+        rules, memory.recent, memory.state[0].recent_tail, move, rules.band_multiple, True
     )
 
 
@@ -101,12 +103,16 @@ def _is_outlier(rules: Record, memory: Memory, time: int, price: float) -> bool:
 
 
 @part
-def pass_time(rules: Record, memory: Memory, output: Output, time: int) -> bool:
-    """Settle what a valid quote at a new time makes final. False if the output is full."""
-    state = memory.state[0]
-    if state.is_uncounted:
+def count_update(state: Record) -> None:
+    """Call as the clock moves on. If its last valid quotes held an update, that is now final."""
+    if state.recent_time < state.clock:
         state.recent_tail, state.recent_time = state.recent_tail + 1, state.clock
-        state.is_uncounted = False
+
+
+@part
+def judge_trades(rules: Record, memory: Memory, output: Output, time: int) -> bool:
+    """Judge and adjust the trades before a valid quote at `time`. False if the output is full."""
+    state = memory.state[0]
     while state.trade_judged < state.trade_tail:
         trade = memory.trades[state.trade_judged & (len(memory.trades) - 1)]
         if trade.time >= time:
@@ -122,7 +128,7 @@ def pass_time(rules: Record, memory: Memory, output: Output, time: int) -> bool:
             state.last_trade = price
             trade.price, trade.size = price / state.drift, trade.size * (state.factor * state.drift)
         state.trade_judged += 1
-    return units.adjust_until(memory, output, time)
+    return True
 
 
 @part
@@ -130,16 +136,15 @@ def is_suspect(rules: Record, state: Record, bid: float, ask: float) -> bool:
     """False for nearly every quote, and then `judge` would have nothing to say of it."""
     mid = (bid + ask) / 2
     return (
-        (ask - bid > min(rules.wide, 1.0) * mid)
+        (ask - bid > rules.suspect_spread * mid)
         | (abs(mid - state.standing) > rules.band * state.standing)
-        | (state.ignored_from != FOREVER)
-        | (state.paused_from != FOREVER)
+        | (state.is_ignoring != 0)
     )
 
 
 @part
 def ignore(state: Record, time: int) -> None:
-    state.ignored_from = min(state.ignored_from, time)
+    state.ignored_from, state.is_ignoring = min(state.ignored_from, time), True
 
 
 @part
@@ -151,7 +156,9 @@ def judge(rules: Record, memory: Memory, time: int, bid: float, ask: float) -> i
     if ask > bid * (_WIDEST_RATIO + SLACK) or (
         can_judge
         and spread > rules.wide + SLACK
-        and _exceeds_usual(rules, memory, spread, rules.wide_multiple, False)
+        and _exceeds_usual(
+            rules, memory.recent, memory.state[0].recent_tail, spread, rules.wide_multiple, False
+        )
     ):
         ignore(state, time)
         return codes.WIDE
@@ -169,7 +176,7 @@ def judge(rules: Record, memory: Memory, time: int, bid: float, ask: float) -> i
             return codes.JUMP
     else:
         ignore(state, state.run_time)  # A run that ends unconfirmed counts toward a gap.
-    if is_beyond and not state.is_real and _is_far(rules, mid, state.standing):
+    if is_beyond and state.confirmed_at <= state.clock and _is_far(rules, mid, state.standing):
         state.gap_cause = codes.UNEXPLAINED_MOVE
     return codes.ACCEPTED
 
@@ -187,6 +194,7 @@ def absorb_move(rules: Record, state: Record, output: Output, time: int, mid: fl
 @part
 def end_run(state: Record) -> None:
     state.run_time = state.paused_from = state.ignored_from = FOREVER
+    state.is_ignoring = False
 
 
 @part
@@ -195,4 +203,3 @@ def accept(memory: Memory, bid: float, ask: float) -> None:
     update = memory.recent[state.recent_tail & (len(memory.recent) - 1)]
     state.standing = update.mid = (bid + ask) / 2
     update.width = ask - bid
-    state.is_uncounted, state.is_real = True, False

@@ -284,6 +284,7 @@ def _rules(spec: Spec) -> Array:
         "band": cleaning.band_bps * BPS,
         "band_multiple": cleaning.band_multiple,
         "wide": cleaning.wide_bps * BPS,
+        "suspect_spread": min(cleaning.wide_bps * BPS, 1),  # An ask of ten bids is over 1.
         "wide_multiple": cleaning.wide_multiple,
         "unexplained_factor": cleaning.unexplained_factor,
         "max_open": limits.MAX_OPEN_LABELS,

@@ -30,7 +30,7 @@ RULES = _record(
     max_waiting price_kind close_margin
     cleans is_probe usual_updates max_age confirm_after max_ignored""",
     """cusum_ratio take_profit stop_loss take_profit_vol stop_loss_vol floor
-    band band_multiple wide wide_multiple unexplained_factor""",
+    band band_multiple wide wide_multiple suspect_spread unexplained_factor""",
 )
 FEATURE = _record("kind window slot", "")  # `slot` is a depth feature's row in Feed.depth
 
@@ -40,8 +40,8 @@ STATE = _record(
     """clock first_time pending gap_cause lost gap_end next_t0 updates skipped session
     label_entry label_head label_expiry label_tail censored_before concurrency integrated_to alone
     upper_size lower_size mark_head mark_tail next_mark trade_head trade_tail
-    latest recent_tail recent_time is_uncounted run_time paused_from ignored_from trade_judged
-    adjustment_head adjustment_tail has_units is_real""",
+    latest recent_tail recent_time run_time paused_from ignored_from is_ignoring trade_judged
+    adjustment_head adjustment_tail confirmed_at""",
     """pending_bid pending_ask pending_bid_size pending_ask_size bid ask bid_size ask_size
     low high share share_error attribution attribution_error
     standing run_mid last_trade factor drift""",

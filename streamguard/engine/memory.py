@@ -28,7 +28,7 @@ _LABEL_COUNTERS = (
 
 def new_memory(feature_count: int, usual_updates: int = 0) -> Memory:
     state = np.zeros(1, at.STATE)
-    state["clock"] = state["latest"] = at.NEVER
+    state["clock"] = state["latest"] = state["recent_time"] = state["confirmed_at"] = at.NEVER
     state["run_time"] = state["paused_from"] = state["ignored_from"] = at.FOREVER
     state["factor"] = state["drift"] = 1
     return Memory(

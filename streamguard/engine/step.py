@@ -206,12 +206,16 @@ def _quote(
     state = memory.state[0]
     time, bid, ask = feed.time[row], feed.bid[row], feed.ask[row]
     bid_size, ask_size = feed.bid_size[row], feed.ask_size[row]
-    fault = quote_fault(bid, ask, bid_size, ask_size)
+    fault = feed.reason[row] or quote_fault(bid, ask, bid_size, ask_size)
     if fault != codes.ACCEPTED:
         feed.reason[row] = fault
+        cleaning.ignore(state, max(time, state.latest))
         return True
     if time > state.latest:
-        if not cleaning.pass_time(rules, memory, output, time):
+        cleaning.count_update(state)
+        if not cleaning.judge_trades(rules, memory, output, time):
+            return False
+        if not units.adjust_until(memory, output, time):
             return False
         state.latest = time
     elif time < state.latest - rules.max_lateness:
@@ -220,7 +224,8 @@ def _quote(
         return True
     else:
         time = feed.time[row] = state.latest
-    if state.factor != 1:
+    is_rescaled = state.factor != 1
+    if is_rescaled:
         bid, ask = bid / state.factor, ask / state.factor
     is_suspect = rules.cleans and cleaning.is_suspect(rules, state, bid, ask) and not rules.is_probe
     is_unexplained = False
@@ -244,7 +249,7 @@ def _quote(
         cleaning.end_run(state)
     if rules.cleans:
         cleaning.accept(memory, bid, ask)
-    if state.factor != 1 or state.drift != 1:
+    if is_rescaled or state.drift != 1:
         scale = state.factor * state.drift
         bid, ask = bid / state.drift, ask / state.drift
         bid_size, ask_size = bid_size * scale, ask_size * scale
@@ -277,14 +282,6 @@ def _adjustment(memory: Memory, feed: Feed, row: int) -> bool:
     return True
 
 
-@part
-def _note_invalid(state: Record, time: int, reason: int) -> None:
-    if reason == codes.FUTURE:
-        state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
-    elif reason <= codes.OUT_OF_RANGE:  # the faults of its own numbers
-        cleaning.ignore(state, max(time, state.latest))
-
-
 def _compile(sources_hash: str) -> Callable[..., int]:
     def run(
         spec: Array,
@@ -300,23 +297,23 @@ def _compile(sources_hash: str) -> Callable[..., int]:
         rules = spec[0]
         state = memory.state[0]
         for row in range(start, stop):
-            kind = feed.kind[row]
-            if kind == codes.LOSS or (feed.reason[row] == codes.BACKLOG and kind <= codes.TRADE):
-                state.gap_cause = codes.LOST_TICKS
-                state.lost += feed.lost[row]
-                continue
-            if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:
-                feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
-            if kind == rules.price_kind and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
-                if not _quote(rules, features, memory, feed, output, row):
+            kind, reason = feed.kind[row], feed.reason[row]
+            if kind != codes.QUOTE or reason != codes.ACCEPTED:
+                if kind == codes.LOSS or (reason == codes.BACKLOG and kind <= codes.TRADE):
+                    state.gap_cause = codes.LOST_TICKS
+                    state.lost += feed.lost[row]
+                elif kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
                     return row
+                elif reason == codes.FUTURE and kind == rules.price_kind and rules.cleans:
+                    state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
+                if kind != codes.TRADE or reason != codes.ACCEPTED:
+                    continue
+                feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
+            if kind == rules.price_kind and not _quote(rules, features, memory, feed, output, row):
+                return row
             if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
                 if not _trade(rules, memory, feed, row):
                     return row
-            if kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
-                return row
-            if feed.reason[row] != codes.ACCEPTED and kind == rules.price_kind and rules.cleans:
-                _note_invalid(state, feed.time[row], feed.reason[row])
         return stop
 
     return kernel(run)

@@ -6,7 +6,7 @@ For labels and features it is also divided by `drift`, the product of the unexpl
 
 from streamguard.core.arrow import Array
 from streamguard.core.jit import part
-from streamguard.engine.layout import FINDINGS_WRITTEN, NEW_UNITS, Memory, Output, Record
+from streamguard.engine.layout import FINDINGS_WRITTEN, NEVER, NEW_UNITS, Memory, Output, Record
 
 
 @part
@@ -50,12 +50,12 @@ def adjust_until(memory: Memory, output: Output, time: int) -> bool:
         adjustment = memory.adjustments[state.adjustment_head & (len(memory.adjustments) - 1)]
         if adjustment.time > time:
             break
-        if state.has_units:
+        if state.trade_judged > 0 or state.latest != NEVER:  # Else it is before the first tick.
             if not has_room(output, 1):
                 return False
             state.factor *= adjustment.factor
-            state.is_real |= adjustment.factor == 1
+            if adjustment.factor == 1:
+                state.confirmed_at = adjustment.time
             report(output, NEW_UNITS, adjustment.time, state.factor * state.drift, 0.0)
         state.adjustment_head += 1
-    state.has_units = True
     return True
