@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamguard.core.arrow import Array, make_table, nan_as_null, to_arrow
-from streamguard.core.errors import InputError, option
-from streamguard.core.times import UNITS, parse_time
+from streamguard.core.arrow import Array, make_table, nan_as_null, to_arrow, to_numpy
+from streamguard.core.casting import convert
+from streamguard.core.errors import InputError, RowError, option
+from streamguard.core.times import EARLIEST, UNITS, parse_time
 from streamguard.sources.batch import Place
 from streamguard.ticks.book_messages import levels
 from streamguard.ticks.reader import TickReader
+
+TEXT_LEVELS = pa.list_(pa.list_(pa.string()))
 
 
 class Side(NamedTuple):
@@ -24,6 +28,33 @@ class Trades(NamedTuple):
     prices: Array
     sizes: Array
     sides: Array
+
+
+class CarriedCells:
+    """For rows that give only what has changed, so that the rest stands, from batch to batch."""
+
+    def __init__(self) -> None:
+        self._standing: dict[str, float] = {}
+        self._time = EARLIEST
+
+    def fill(self, name: str, cells: Array, is_set: Array) -> Array:
+        """Each row's own cell where it is set, else the latest that was, else NaN."""
+        known = np.append(self._standing.get(name, np.nan), cells[is_set])
+        self._standing[name] = known[-1]
+        return np.asarray(known[np.cumsum(is_set, dtype=np.int32)])
+
+    def require_order(self, times: Array, place: Place) -> None:
+        """Carried into an earlier row, a cell would come from the future."""
+        refuse_step_back(times < np.append(self._time, times[:-1]), place)
+        self._time = int(times[-1])
+
+
+def refuse_step_back(steps_back: Array, place: Place) -> None:
+    if steps_back.any():
+        raise InputError(
+            f"{place(int(steps_back.argmax()))}: its time is before that of the row above. Each "
+            "row changes what the earlier ones have left, so put them in order, oldest first"
+        )
 
 
 def required(value: str | None, what: str, advice: str) -> str:
@@ -61,6 +92,25 @@ def _levels(side: Side, at: Array | None) -> pa.Array:
     else:
         counts, prices, sizes = exists.sum(axis=1), side.prices[exists], side.sizes[exists]
     return levels(offsets_of(spread(counts, at, 0)), prices, sizes, at)
+
+
+def levels_from_text(side: pa.Array) -> pa.Array:
+    """A `bids` or `asks` column from lists like [["99.5", "2"]], as exchanges send them."""
+    offsets, pairs = offsets_of(to_numpy(side.value_lengths())), side.flatten()
+
+    def row_of(level: int) -> int:
+        return int(np.searchsorted(offsets, level, "right") - 1)
+
+    lengths = to_numpy(pairs.value_lengths())
+    if (lengths < 2).any():
+        raise RowError(row_of(int(lengths.argmin())), "a level is not [price, size]")
+    if (lengths > 2).any():  # Binance's older snapshots end each level with an unused entry.
+        pairs = pc.list_slice(pairs, 0, 2)
+    try:
+        numbers = to_numpy(convert(pairs.flatten(), pa.float64(), "a number"), null=np.nan)
+    except RowError as error:
+        raise RowError(row_of(error.row // 2), error.problem) from None
+    return levels(offsets, numbers[::2], numbers[1::2])
 
 
 def offsets_of(counts: Array) -> Array:

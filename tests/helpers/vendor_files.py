@@ -1,15 +1,22 @@
-"""Small files in each vendor's format."""
+"""Small files in each vendor's format, and the ticks that are read from them."""
 
 import io
 import json
 import struct
 import zipfile
 from datetime import date
+from fractions import Fraction
 from types import SimpleNamespace
 
 import databento_dbn as dbn
+import pyarrow as pa
+import pyarrow.parquet as pq
+from support import rows
 
+import streamguard as sg
 from streamguard.core.times import parse_time
+from streamguard.sources.overlap import TAG
+from streamguard.sources.tick_file import find_files
 
 NOON = parse_time("2024-05-01T12:00:00Z")
 
@@ -29,6 +36,34 @@ def zipped(members):
         for name, text in members.items():
             archive.writestr(name, text)
     return sink.getvalue()
+
+
+def ticks(folder, files, batch_rows=1000, **options):
+    """What the readers yield, without the empty cells."""
+    found = find_files(write(folder, files), sg.TickReader(**options))
+    return [
+        {
+            name: value
+            for name, value in row.items()
+            if value is not None and name not in ("kind", TAG)
+        }
+        for file in found
+        for batch in file.batches(batch_rows)
+        for row in rows(batch)
+    ]
+
+
+def tick(time, symbol, **more):
+    return {"recv_time": parse_time(time), "symbol": symbol} | more
+
+
+def book(is_snapshot, bids, asks, **ids):
+    return {"is_snapshot": is_snapshot, "bids": bids, "asks": asks} | ids
+
+
+def lean(day, member, text):
+    kind = "trade" if "trade" in member.lower() else "quote"
+    return f"{day}_{kind}.zip", zipped({f"{day}_{member}.csv": text})
 
 
 def top(bid, bid_size, ask, ask_size):
@@ -114,3 +149,76 @@ def record(depth, action, flags, bid=99, later=0, publisher=1):
 
 def event(depth):
     return record(depth, b"T", 0), record(depth, b"C", 0, 97), record(depth, b"A", dbn.F_LAST, 98)
+
+
+def exported(data, encoding="csv", pretty_px=True, pretty_ts=True, map_symbols=True):
+    """A DBN file as Databento's own library exports it."""
+    sink = io.BytesIO()
+    options = {"pretty_px": pretty_px, "pretty_ts": pretty_ts, "map_symbols": map_symbols}
+    transcoder = dbn.Transcoder(sink, dbn.Encoding(encoding), dbn.Compression.NONE, **options)
+    transcoder.write(data)
+    transcoder.flush()
+    return sink.getvalue().decode()
+
+
+def binance_depth(*levels):
+    """Each level is: milliseconds after noon, its number, side, type, price, size and `pu`."""
+    header = "symbol,timestamp,first_update_id,last_update_id,side,update_type,price,qty,pu\n"
+    return header + "".join(
+        f"X,{MS + later},{number},{number},{','.join(map(str, rest))}\n"
+        for later, number, *rest in levels
+    )
+
+
+def bybit(*messages, depth=500):
+    """Each message is: its type, its number, bids and asks. They are a millisecond apart."""
+    lines = (
+        {"topic": f"orderbook.{depth}.X", "type": kind, "ts": MS + n, "cts": MS - 1}
+        | {"data": {"s": "X", "b": bids, "a": asks, "u": number, "seq": 1}}
+        for n, (kind, number, bids, asks) in enumerate(messages)
+    )
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+METATRADER_NAME = "EURUSD_202405010000_202405012359.csv"
+
+
+def metatrader(*lines, header="<BID>,<ASK>,<LAST>,<VOLUME>,<FLAGS>"):
+    """The lines are a millisecond apart, from noon at UTC+3."""
+    body = "".join(
+        f"2024.05.01,15:00:{n // 1000:02}.{n % 1000:03},{line}\r\n" for n, line in enumerate(lines)
+    )
+    return f"<DATE>,<TIME>,{header}\r\n{body}".replace(",", "\t")
+
+
+def nautilus(width=16, later=None, metadata=None, **columns):
+    """Prices and sizes are given as text."""
+
+    def fixed(texts):
+        scale = {8: 10**9, 16: 10**16}[width]
+        numbers = [int(Fraction(text) * scale) for text in texts]
+        return pa.array(
+            [n.to_bytes(width, "little", signed=n < 0) for n in numbers], pa.binary(width)
+        )
+
+    later = later or [0] * len(next(iter(columns.values())))
+    table = pa.table(
+        {name: fixed(c) if isinstance(c[0], str) else c for name, c in columns.items()}
+        | {"ts_event": pa.array([NOON - 5] * len(later), pa.uint64())}
+        | {"ts_init": pa.array([NOON + n for n in later], pa.uint64())}
+    )
+    usual = {"instrument_id": "X.SIM", "price_precision": "5", "size_precision": "3"}
+    return parquet(table.replace_schema_metadata(usual if metadata is None else metadata))
+
+
+def nautilus_changes(*changes, order_id=0):
+    """Each change is: nanoseconds after noon, action, side, price and size."""
+    later, action, side, price, size = map(list, zip(*changes, strict=True))
+    ids = {"order_id": [order_id] * len(side), "flags": [0] * len(side)}
+    return nautilus(later=later, action=action, side=side, price=price, size=size, **ids)
+
+
+def parquet(table):
+    sink = io.BytesIO()
+    pq.write_table(table, sink)
+    return sink.getvalue()

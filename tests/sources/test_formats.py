@@ -8,7 +8,7 @@ import sys
 
 import pyarrow as pa
 import pytest
-from support import cli, contents, make_store, query, rows, steady
+from support import cli, contents, make_store, query, steady
 from vendor_files import (
     ARCHIVES,
     CHANGES,
@@ -20,13 +20,17 @@ from vendor_files import (
     TICKER,
     TWO_LEVELS,
     US,
+    book,
     capture,
     dbn_file,
     event,
+    lean,
     lobster,
     record,
     stream,
     tardis,
+    tick,
+    ticks,
     top,
     write,
     zipped,
@@ -34,36 +38,6 @@ from vendor_files import (
 
 import streamguard as sg
 from streamguard.core.times import parse_time
-from streamguard.sources.overlap import TAG
-from streamguard.sources.tick_file import find_files
-
-
-def ticks(folder, files, batch_rows=1000, **options):
-    """What the readers yield, without the empty cells."""
-    found = find_files(write(folder, files), sg.TickReader(**options))
-    return [
-        {
-            name: value
-            for name, value in row.items()
-            if value is not None and name not in ("kind", TAG)
-        }
-        for file in found
-        for batch in file.batches(batch_rows)
-        for row in rows(batch)
-    ]
-
-
-def tick(time, symbol, **more):
-    return {"recv_time": parse_time(time), "symbol": symbol} | more
-
-
-def book(is_snapshot, bids, asks, **ids):
-    return {"is_snapshot": is_snapshot, "bids": bids, "asks": asks} | ids
-
-
-def lean(day, member, text):
-    kind = "trade" if "trade" in member.lower() else "quote"
-    return f"{day}_{kind}.zip", zipped({f"{day}_{member}.csv": text})
 
 
 def test_lean_equity_is_in_new_york_time_with_the_other_side_carried(tmp_path):
@@ -147,21 +121,21 @@ def test_equal_bytes_in_other_hours_are_other_ticks(path, tmp_path):
     assert query(path, "SELECT bid FROM quotes") == [{"bid": 3400}] * 3
 
 
-def test_histdata_keeps_standard_time_in_summer(tmp_path):
+def test_histdata_is_five_hours_behind_in_winter(tmp_path):
     members = {
-        "DAT_ASCII_EURUSD_T_202007.csv": "20200701 170000065,1.121200,1.121720,0\n",
-        "DAT_ASCII_EURUSD_T_202007.txt": "HistData.com (c) 2012\n",
+        "DAT_ASCII_EURUSD_T_202001.csv": "20200102 170000065,1.121200,1.121720,0\n",
+        "DAT_ASCII_EURUSD_T_202001.txt": "HistData.com (c) 2012\n",
     }
-    assert ticks(tmp_path, {"HISTDATA_COM_ASCII_EURUSD_T202007.zip": zipped(members)}) == [
-        tick("2020-07-01T22:00:00.065Z", "EURUSD", bid=1.1212, ask=1.12172)
+    assert ticks(tmp_path, {"HISTDATA_COM_ASCII_EURUSD_T202001.zip": zipped(members)}) == [
+        tick("2020-01-02T22:00:00.065Z", "EURUSD", bid=1.1212, ask=1.12172)
     ]
 
 
 @pytest.mark.parametrize("title", ["", "Exported ticks\r\n\r\n"])
 def test_a_vendors_file_saved_by_a_spreadsheet(tmp_path, title):
-    text = f'\ufeff{title}"20200701 170000065";1,1212;1,12172;0;\r\n;;;;\r\n'
+    text = f'\ufeff{title}"20200102 170000065";1,1212;1,12172;0;\r\n;;;;\r\n'
     assert ticks(tmp_path, {"EURUSD_2020.csv": text}) == [
-        tick("2020-07-01T22:00:00.065Z", "EURUSD", bid=1.1212, ask=1.12172)
+        tick("2020-01-02T22:00:00.065Z", "EURUSD", bid=1.1212, ask=1.12172)
     ]
 
 
@@ -215,6 +189,21 @@ def test_a_raw_binance_stream_is_read_like_a_combined_one(tmp_path, ending):
     text = capture(TICKER["data"], TICKER, TICKER["data"]).replace('": ', '" : ')
     assert ticks(tmp_path, {"a.txt": text.replace("\n", ending)}) == [
         tick(NOON + n, "ETHUSDT", last_update=11, **top(99, 1, 101, 2)) for n in range(3)
+    ]
+
+
+def test_a_captures_other_streams_are_skipped_whatever_their_fields(tmp_path):
+    day = {"s": "ETHUSDT", "E": MS, "c": "2", "o": "1", "h": "3", "l": "0.5", "v": "9", "q": "18"}
+    text = capture(
+        stream("miniTicker", e="24hrMiniTicker", **day),
+        stream("ticker", e="24hrTicker", p="1", P="100", Q="4", F=1, L=7, n=7, **day),
+        stream("miniTicker", e="24hrMiniTicker", **day)["data"],
+        stream("kline_1m", e="kline", s="ETHUSDT", k={"t": MS, "l": "0.5", "f": 1, "x": False}),
+        stream("forceOrder", e="forceOrder", o={"s": "ETHUSDT", "p": "2", "q": "1", "l": "1"}),
+        TICKER,
+    )
+    assert ticks(tmp_path, {"a.txt": text}) == [
+        tick(NOON + 5, "ETHUSDT", last_update=11, **top(99, 1, 101, 2))
     ]
 
 
@@ -344,7 +333,7 @@ BAD = {
     "bi5 only empty": ({HOUR: b""}, "no ticks"),
     "bi5 moved": ({"00h_ticks.bi5": bi5((1, 2, 2, 1, 1))}, "gives the date"),
     "bi5 scale": ({HOUR.replace("EUR", "BTC"): bi5((1, 2, 2, 1, 1))}, "price_scale=100000"),
-    "histdata unnamed": ({"a.csv": "20200701 170000065,1.1,1.2,0\n"}, "symbol"),
+    "histdata unnamed": ({"a.csv": "20200102 170000065,1.1,1.2,0\n"}, "symbol"),
     "first row damaged": (
         {"EURUSD_2020.csv": "20200701 170000065,about 1,1.2,0\n20200701 170000066,1.1,1.2,0\n"},
         "line 1: column 'bid'",

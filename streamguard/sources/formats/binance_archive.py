@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamguard.core.arrow import to_arrow, to_numpy, whole, with_columns
-from streamguard.core.casting import convert
-from streamguard.core.errors import InputError, RowError
+from streamguard.core.arrow import to_arrow, to_numpy, with_columns
+from streamguard.core.errors import InputError
 from streamguard.sources.batch import Batch, by_way_of
 from streamguard.sources.csv_parser import NUMBER, WHOLE, filled, first_row, read_columns
 from streamguard.sources.raw_file import RawFile
+from streamguard.sources.vendor_cells import nearest_folder, whole_numbers
 from streamguard.sources.vendor_columns import taker_sides
 from streamguard.ticks.reader import TickReader
 
@@ -33,7 +32,13 @@ _LAYOUTS = {
     "nnnnnff": (_TRADES, "binance"),
     "nnnnnf": (_TRADES, "binance-futures"),
     "nnnnnnn": (_TICKER, "binance-futures"),
-    "n" * 12: (_KLINES, None),
+    "n" * 12: (_KLINES, ""),
+}
+_KLINE_SERIES = {
+    "klines": "klines",
+    "premiumindexklines": "premium",
+    "markpriceklines": "mark",
+    "indexpriceklines": "index",
 }
 _TYPES = {"time": WHOLE, "maker": pa.bool_()}
 
@@ -60,11 +65,13 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
             "bookTicker and klines are"
         )
     layout, market = _LAYOUTS[shape]
+    market = market or _kline_market(file)
     columns = {at: (name, _TYPES.get(name, NUMBER)) for at, name in layout.items()}
     for batch in read_columns(file, head, columns, rows, reader.decimal):
         table, place = batch.table, batch.place
         if layout is _KLINES:
-            table = with_columns(table, time=_bar_ends(batch))
+            # The closing time is the bar's last millisecond or microsecond, and it ends one later.
+            table = with_columns(table, time=to_arrow(to_numpy(whole_numbers(batch, "time")) + 1))
         elif layout is _TICKER:
             # Its rows can be out of order, and within a millisecond only their ids show it.
             order = np.argsort(filled(batch, "update"), kind="stable")
@@ -74,12 +81,10 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         yield Batch(table, place, markets=market)
 
 
-def _bar_ends(batch: Batch) -> pa.Array:
-    """A kline's closing time is its last millisecond or microsecond, and it ends one later."""
-    times = whole(batch.table["time"])
-    try:
-        if times.type != WHOLE:
-            times = convert(pc.utf8_trim_whitespace(times), WHOLE, "a time")
-    except RowError as error:
-        raise InputError(f"{batch.place(error.row)}: {error.problem}") from None
-    return to_arrow(to_numpy(times) + 1)
+def _kline_market(file: RawFile) -> str:
+    """Klines differ only by folder and length. Each kind repeats the trades of every other."""
+    series = nearest_folder(file, _KLINE_SERIES) or "klines"
+    is_futures = nearest_folder(file, ("spot", "futures", "um", "cm")) not in (None, "spot")
+    venue = "binance-futures" if is_futures or series != "klines" else "binance"
+    length = _NAME.match(file.name)
+    return f"{venue}-{_KLINE_SERIES[series]}" + (f"-{length[2]}" if length else "")

@@ -22,7 +22,7 @@ from streamguard.core.arrow import (
     to_text,
 )
 from streamguard.core.casting import convert
-from streamguard.core.errors import InputError, RowError
+from streamguard.core.errors import RowError, option
 from streamguard.core.limits import MAX_LINE_BYTES
 from streamguard.sources.batch import Batch, by_way_of
 from streamguard.sources.formats.binance_ws_json import MessageGroup, decode
@@ -35,8 +35,8 @@ from streamguard.sources.lines import (
 )
 from streamguard.sources.raw_file import RawFile
 from streamguard.sources.trade_ids import TradeIds
-from streamguard.sources.vendor_columns import offsets_of, plain_table, taker_sides
-from streamguard.ticks.book_messages import levels
+from streamguard.sources.vendor_cells import placing
+from streamguard.sources.vendor_columns import levels_from_text, plain_table, taker_sides
 from streamguard.ticks.reader import TickReader
 
 CLOCK = "receive time (the start of each line)"
@@ -46,10 +46,11 @@ _OTHER, _TICKER, _TRADE, _AGGREGATE, _DIFF, _TOP_LEVELS, _SNAPSHOT = range(7)
 _EVENTS = {"bookTicker": _TICKER, "trade": _TRADE, "aggTrade": _AGGREGATE, "depthUpdate": _DIFF}
 # Streams that tell the same thing. A symbol keeps the one that comes first.
 _RIVALS = {_DIFF: _TOP_LEVELS, _TOP_LEVELS: _DIFF}
+_FUTURES = rb'"pu"|"e": ?"bookTicker"|"lastUpdateId": ?\d+, ?"E"'
 _OFF_BOOK = ("INSURANCE_FUND", "ADL", "NA")
-# What decides a message's meaning: these fields, and whether it has `bids` and `B`.
+# What decides a message's meaning: these fields, and whether it has `bids`, `B`, and `pu` or `M`.
 _TELLING = ("stream", "e", "s", "symbol", "X")
-_Shape = tuple[str, str, str, str, str, bool, bool]
+_Shape = tuple[str, str, str, str, str, bool, bool, bool]
 
 
 def detect(file: RawFile) -> bool:
@@ -60,7 +61,7 @@ def detect(file: RawFile) -> bool:
 
 
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
-    is_futures = re.search(rb'"pu"|"e": ?"bookTicker"', file.start) or (
+    is_futures = re.search(_FUTURES, file.start) or (
         b'"m"' in file.start and b'"M"' not in file.start
     )
     market, capture = "binance-futures" if is_futures else "binance", _Capture(reader.symbol)
@@ -68,11 +69,8 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         place = partial(line_place, block, first_line)
         if longest_line(block) > MAX_LINE_BYTES:
             require_short(numbered_lines(block, first_line))
-        try:
-            times, groups = decode(block)
-            parts = list(capture.ticks(times, groups))
-        except RowError as error:
-            raise InputError(f"{place(error.row)}: {error.problem}") from None
+        with placing(place):
+            parts = list(capture.ticks(*decode(block)))
         if parts:
             origins = np.concatenate([origins for origins, _ in parts])
             order = np.argsort(origins, kind="stable")
@@ -88,6 +86,7 @@ class _Capture:
     def __init__(self, symbol: str | None) -> None:
         self._given = symbol
         self._streams: set[tuple[str, int]] = set()
+        self._styles: dict[tuple[int, str], tuple[bool, bool]] = {}
         self._trades: dict[str, TradeIds] = defaultdict(TradeIds)
 
     def are_fresh(self, table: pa.Table, order: Array) -> Array:
@@ -128,7 +127,19 @@ class _Capture:
                         "snapshots a field 'symbol'",
                     )
                 meanings[row] = kind, min(named)
+            if kind in (_TICKER, _TRADE, _AGGREGATE, _DIFF):
+                self._require_one_market(row, meanings[row], shapes[row])
         return meanings
+
+    def _require_one_market(self, row: int, meaning: tuple[int, str], shape: _Shape) -> None:
+        """Only futures name a ticker's event and link diffs by `pu`. Only spot trades have `M`."""
+        style = bool(shape[1]), shape[-1]
+        if self._styles.setdefault(meaning, style) != style:
+            raise RowError(
+                row,
+                f"the capture has both spot and futures messages of {meaning[1]!r}. Put each "
+                f"market in a file of its own, and give {option('with_market', True)}",
+            )
 
     def _meaning(
         self,
@@ -139,6 +150,7 @@ class _Capture:
         match: str,
         has_bids: bool,
         has_top: bool,
+        _is_marked: bool,
     ) -> tuple[int, str]:
         symbol = own or given or stream.partition("@")[0].upper()
         kind = _EVENTS.get(event, _OTHER)
@@ -156,9 +168,10 @@ class _Capture:
 
 def _shapes(messages: MessageGroup) -> tuple[Array, dict[int, Any]]:
     """The number of each message's shape, and the shapes by the row in which each first comes."""
-    flags = present(messages.levels("bids")), present(messages.field("B"))
+    marks = present(messages.field("pu", pa.int64())) | present(messages.field("M", pa.bool_()))
+    flags = present(messages.levels("bids")), present(messages.field("B")), marks
     words = {name: from_text(messages.field(name)) for name in _TELLING}
-    codes = flags[0] + 2 * flags[1].astype(np.int64)
+    codes = flags[0] + 2 * flags[1].astype(np.int64) + 4 * marks
     for positions, distinct in words.values():
         codes = to_numpy(to_arrow(codes * (len(distinct) + 1) + positions + 1).dictionary_encode())
         codes = codes.astype(np.int64)
@@ -185,7 +198,8 @@ def _columns(messages: MessageGroup, kind: int) -> dict[str, pa.Array]:
         return field
 
     def number(name: str) -> pa.Array:
-        return _numbers(required(name, messages.field(name)), messages.rows.__getitem__)
+        read = partial(convert, kind=pa.float64(), meaning="a number")
+        return _by_line(read, required(name, messages.field(name)), messages.rows)
 
     stamps = to_numpy(whole_number("E"))
     columns = {"event_time": to_arrow(stamps, valid=stamps > 0)}
@@ -203,7 +217,7 @@ def _columns(messages: MessageGroup, kind: int) -> dict[str, pa.Array]:
         return columns | {"side": to_arrow(taker_sides(makers))}
     for name in ("bids", "asks"):
         side = pc.coalesce(messages.levels(name), messages.levels(name[0]))
-        columns[name] = _levels(side, messages.rows)
+        columns[name] = _by_line(levels_from_text, side, messages.rows)
     columns["snapshot"] = to_arrow(np.full(len(messages.rows), kind != _DIFF))
     columns["last_update"] = pc.max_element_wise(whole_number("u"), whole_number("lastUpdateId"))
     if kind == _DIFF:
@@ -211,23 +225,8 @@ def _columns(messages: MessageGroup, kind: int) -> dict[str, pa.Array]:
     return columns
 
 
-def _numbers(texts: pa.Array, row_of: Callable[[int], int]) -> pa.Array:
+def _by_line(read: Callable[[pa.Array], pa.Array], column: pa.Array, rows: Array) -> pa.Array:
     try:
-        return convert(texts, pa.float64(), "a number")
+        return read(column)
     except RowError as error:
-        raise RowError(int(row_of(error.row)), error.problem) from None
-
-
-def _levels(side: pa.Array, rows: Array) -> pa.Array:
-    offsets, pairs = offsets_of(to_numpy(side.value_lengths())), side.flatten()
-
-    def row_of(level: int) -> int:
-        return int(rows[np.searchsorted(offsets, level, "right") - 1])
-
-    lengths = to_numpy(pairs.value_lengths())
-    if (lengths < 2).any():
-        raise RowError(row_of(int(lengths.argmin())), "a level is not [price, size]")
-    if (lengths > 2).any():  # Older snapshots end each level with an unused entry.
-        pairs = pc.list_slice(pairs, 0, 2)
-    numbers = to_numpy(_numbers(pairs.flatten(), lambda at: row_of(at // 2)), null=np.nan)
-    return levels(offsets, numbers[::2], numbers[1::2])
+        raise RowError(int(rows[error.row]), error.problem) from None

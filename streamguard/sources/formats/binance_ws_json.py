@@ -15,18 +15,19 @@ from streamguard.core.arrow import Array, to_arrow, to_numpy, whole
 from streamguard.core.casting import first_failing_row, without_row
 from streamguard.core.errors import RowError
 from streamguard.core.limits import MAX_LINE_BYTES
+from streamguard.sources.vendor_columns import TEXT_LEVELS
 
 _TEXT, _WHOLE = pa.string(), pa.int64()
-_LEVELS = pa.list_(pa.list_(_TEXT))
 _COMMON = {"e": _TEXT, "E": _WHOLE, "s": _TEXT}
 _BOOK = (
     _COMMON
     | {"symbol": _TEXT}
     | dict.fromkeys(("U", "u", "pu", "lastUpdateId"), _WHOLE)
-    | dict.fromkeys(("b", "a", "bids", "asks"), _LEVELS)
+    | dict.fromkeys(("b", "a", "bids", "asks"), TEXT_LEVELS)
 )
 _TICKER = _COMMON | {"u": _WHOLE} | dict.fromkeys("baBA", _TEXT)
-_TRADE = _COMMON | {"m": pa.bool_()} | dict.fromkeys("pqX", _TEXT) | dict.fromkeys("tfl", _WHOLE)
+_FLAGS = dict.fromkeys("mM", pa.bool_())
+_TRADE = _COMMON | _FLAGS | dict.fromkeys("pqX", _TEXT) | dict.fromkeys("tfl", _WHOLE)
 _NOT_A_MESSAGE = "it is not a receive time, a space and a whole Binance message"
 
 
@@ -40,7 +41,7 @@ class MessageGroup(NamedTuple):
         return found if found is not None and found.type == kind else pa.nulls(len(self.rows), kind)
 
     def levels(self, name: str) -> pa.Array:
-        return self.field(name, _LEVELS)
+        return self.field(name, TEXT_LEVELS)
 
     def where(self, wanted: Array) -> "MessageGroup":
         if wanted.all():
@@ -73,6 +74,7 @@ def decode(block: memoryview) -> tuple[Array, list[MessageGroup]]:
     _require_whole_arrays(pieces, np.flatnonzero(bracket == starts))
     is_wrapped, is_book = wrapper < ends, bracket < ends
     is_ticker = (first_in_line(b'"B"', 1) < ends) & ~is_book
+    is_trade = (first_in_line(b'rade"') < ends) & ~(is_book | is_ticker)
     next_brace = braces[np.searchsorted(braces, wrapper)]
     is_array = is_book & (wrapper < bracket) & (bracket < next_brace)
     groups = []
@@ -80,7 +82,8 @@ def decode(block: memoryview) -> tuple[Array, list[MessageGroup]]:
         ({}, is_array),
         (_BOOK, is_book & ~is_array & (bracket > starts)),
         (_TICKER, is_ticker),
-        (_TRADE, ~(is_book | is_ticker)),
+        (_TRADE, is_trade),
+        (_COMMON, ~(is_book | is_ticker | is_trade)),
     ):
         for wrapped in (True, False):
             if len(rows := np.flatnonzero(chosen & (is_wrapped == wrapped))):

@@ -62,7 +62,8 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
                 raise InputError(f"{place(int(offsets.argmax()))}: its time is not within an hour")
             prices = {name: to_arrow(records[name] / scale) for name in ("bid", "ask")}
             sizes = {name: to_arrow(_decimal(records[name])) for name in ("bid_size", "ask_size")}
-            yield Batch(plain_table(to_arrow(start + offsets, TIME), **prices, **sizes), place)
+            table = plain_table(to_arrow(start + offsets, TIME), **prices, **sizes)
+            yield Batch(table, place, markets="dukascopy")
             done += len(records)
 
 

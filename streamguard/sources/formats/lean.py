@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from streamguard.core.arrow import Array, nan_as_null, to_arrow
 from streamguard.core.errors import InputError, option
 from streamguard.sources.batch import Batch
 from streamguard.sources.csv_parser import NUMBER, filled, first_row, read_columns
 from streamguard.sources.raw_file import RawFile
-from streamguard.sources.vendor_columns import local_times, plain_table, required
+from streamguard.sources.vendor_cells import nearest_folder
+from streamguard.sources.vendor_columns import CarriedCells, local_times, plain_table, required
 from streamguard.ticks.reader import TickReader
 from streamguard.ticks.time_parser import LOCAL_TIME
 
@@ -33,8 +32,9 @@ def detect(file: RawFile) -> bool:
 def facts(file: RawFile) -> dict[str, Any]:
     name = _NAME.match(file.name)
     found = {"date": name[1], "symbol": name[2].upper()} if name else {}
-    if broker := _broker(file):
-        found["timezone"] = _FOREX_ZONES[broker]
+    if broker := nearest_folder(file, _FOREX_ZONES):
+        is_cfd = nearest_folder(file, ("cfd", "forex")) == "cfd"
+        found["timezone"] = "UTC" if is_cfd else _FOREX_ZONES[broker]
     elif name and name[3].lower().endswith("tick"):
         # Lean's own tree is equity/MARKET/tick, and other markets keep other clocks.
         market = re.search(r"/equity/([^/]+)/tick/", "/".join([*file.folders, ""]).lower())
@@ -43,28 +43,27 @@ def facts(file: RawFile) -> dict[str, Any]:
     return found
 
 
-def _broker(file: RawFile) -> str | None:
-    return next((name for name in map(str.lower, file.folders[::-1]) if name in _FOREX_ZONES), None)
-
-
 def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     head = first_row(file, 3)
     names = _layout(file, head.width)
-    zones = f"{option('timezone', 'UTC')} for OANDA, or UTC-05:00 for FXCM"
+    zones = f"{option('timezone', 'UTC')} for OANDA and for CFDs, or UTC-05:00 for FXCM's forex"
+    if names != _FOREX:
+        zones = f"the exchange's, such as {option('timezone', 'Asia/Kolkata')}"
     required(reader.timezone, "the zone", zones)
     columns = {at: (name, NUMBER) for at, name in enumerate(names)}
-    standing = dict.fromkeys(_QUOTES[1:], np.nan)
+    carried, market = CarriedCells(), nearest_folder(file, _FOREX_ZONES) or "lean"
     for batch in read_columns(file, head, columns, rows, reader.decimal):
         found = {name: filled(batch, name) for name in names}
         times = local_times(found.pop("time"), "ms", reader, batch.place)
         if names == _QUOTES:
-            found = _both_sides(found, standing)
+            carried.require_order(times, batch.place)
+            found = _both_sides(found, carried)
         if names != _FOREX:
             for name in found.keys() & {"price", "bid", "ask"}:
                 found[name] = found[name] / _EQUITY_PRICE_SCALE
         numbers = {name: nan_as_null(column) for name, column in found.items()}
         table = plain_table(to_arrow(times, LOCAL_TIME), **numbers)
-        yield Batch(table, batch.place, markets=_broker(file))
+        yield Batch(table, batch.place, markets=market)
 
 
 def _layout(file: RawFile, width: int) -> tuple[str, ...]:
@@ -79,14 +78,12 @@ def _layout(file: RawFile, width: int) -> tuple[str, ...]:
     return layout
 
 
-def _both_sides(rows: dict[str, Array], standing: dict[str, float]) -> dict[str, Array]:
-    """An equity row holds one side, so the other is carried forward, also from the last batch."""
+def _both_sides(rows: dict[str, Array], carried: CarriedCells) -> dict[str, Array]:
+    """An equity row holds one side, so the other is carried forward."""
     whole_quotes = {}
     for side, other in (("bid", "ask"), ("ask", "bid")):
         # A row with neither side withdraws one without saying which, so neither still stands.
         is_set = (rows[side] != 0) | (rows[other] == 0)
-        latest = np.maximum.accumulate(np.arange(1, len(is_set) + 1) * is_set)
         for name in (side, f"{side}_size"):
-            whole_quotes[name] = np.concatenate([[standing[name]], rows[name]])[latest]
-            standing[name] = whole_quotes[name][-1]
+            whole_quotes[name] = carried.fill(name, rows[name], is_set)
     return whole_quotes

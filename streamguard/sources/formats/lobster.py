@@ -71,7 +71,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
             count = min(len(book), len(batch.table) - start)
             part = {name: column[start : start + count] for name, column in found.items()}
             table, origins = _ticks(part, book[:count])
-            yield Batch(table, by_way_of(origins + start, batch.place))
+            yield Batch(table, by_way_of(origins + start, batch.place), markets="lobster")
             book, start = book[count:], start + count
     if len(book) or next(states, None) is not None:
         raise InputError(f"it has fewer rows than {book_file.name}, so it may be cut short")

@@ -25,4 +25,5 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         raise InputError(
             f"TrueFX's rows are pair, time, bid and ask. For others use {option('format', 'csv')}"
         )
-    return read_columns(file, head, _COLUMNS, rows, reader.decimal)
+    batches = read_columns(file, head, _COLUMNS, rows, reader.decimal)
+    return (batch._replace(markets="truefx") for batch in batches)
