@@ -11,6 +11,7 @@ import os
 import shutil
 import zipfile
 from datetime import date
+from functools import partial
 from types import SimpleNamespace
 
 import databento_dbn as dbn
@@ -22,6 +23,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
 from isal import igzip
+from vendor_files import exported
 
 import streamguard as sg
 from benchmarks.measure import cpu_seconds, report, seconds
@@ -130,7 +132,7 @@ def dukascopy(folder):
     )
 
 
-def databento(schema, record, depth, count):
+def databento(schema, record, depth, count, encoding=None, pretty=True):
     def make(folder):
         ticks, records = select("*", count).fetchnumpy(), np.zeros(count, record._dtypes)
         traded = (ticks["n"] % 8 == 0) | (schema in ("trades", "tbbo"))
@@ -165,6 +167,10 @@ def databento(schema, record, depth, count):
             *kinds,
             mappings=[SimpleNamespace(raw_symbol="ACME", intervals=[interval])],
         )
+        if encoding:
+            text = exported(bytes(metadata) + records.tobytes(), encoding, pretty, pretty)
+            (folder / f"ticks.{encoding}.zst").write_bytes(pa.compress(text.encode(), "zstd"))
+            return parse_csv if encoding == "csv" else arrow_json.read_json
         (folder / "ticks.dbn.zst").write_bytes(
             pa.compress(bytes(metadata) + records.tobytes(), "zstd")
         )
@@ -214,11 +220,66 @@ def binance_capture(folder):
     return parse
 
 
+def bybit(folder):
+    def line(n, epoch, size):
+        sides = [
+            [[f"{100 + way * (1 + (n + level) % 500 / 100):.2f}", f"{size}"] for level in range(20)]
+            for way in (-1, 1)
+        ]
+        data = {"s": "ACME", "b": sides[0], "a": sides[1], "u": n + 1, "seq": n}
+        message = {"topic": "orderbook.500.ACME", "type": "delta" if n else "snapshot", "ts": epoch}
+        return msgspec.json.encode(message | {"data": data, "cts": epoch - 2}) + b"\n"
+
+    lines = (line(*row) for row in select("n, epoch, size", 100_000).fetchall())
+    with zipfile.ZipFile(
+        folder / "book.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=3
+    ) as archive:
+        archive.writestr("2024-05-01_ACME_ob500.data", b"".join(lines))
+
+    def parse(path):
+        with zipfile.ZipFile(path) as archive:
+            return arrow_json.read_json(pa.BufferReader(archive.read(archive.namelist()[0])))
+
+    return parse
+
+
+def nautilus(width):
+    def fixed(whole_numbers, decimals):
+        steps = pa.array(whole_numbers).cast(pa.decimal128(19, 0))
+        scaled = steps.cast(pa.decimal128(38, {8: 9, 16: 16}[width] - decimals))
+        words = np.frombuffer(scaled.buffers()[1], np.int64).reshape(-1, 2)[:, : width // 8]
+        return pa.Array.from_buffers(
+            pa.binary(width), len(words), [None, pa.py_buffer(words.copy())]
+        )
+
+    def make(folder):
+        ticks = select("epoch, cents, size, other", 2_000_000).fetchnumpy()
+        times = pa.array(ticks["epoch"] * 10**6, pa.uint64())
+        columns = {"bid_price": fixed(ticks["cents"], 2), "ask_price": fixed(ticks["cents"] + 1, 2)}
+        columns |= {"bid_size": fixed(ticks["size"], 0), "ask_size": fixed(ticks["other"], 0)}
+        metadata = {"instrument_id": "ACME.SIM", "price_precision": "2", "size_precision": "0"}
+        table = pa.table(columns | {"ts_event": times, "ts_init": times}, metadata=metadata)
+        pq.write_table(table, folder / "quotes.parquet", row_group_size=5000)  # as the catalog does
+        return pq.read_table
+
+    return make
+
+
+def metatrader(folder):
+    columns = """strftime(stamp, '%Y.%m.%d') AS "<DATE>", strftime(stamp, '%H:%M:%S.%g') AS "<TIME>",
+        if(n % 3 = 1, NULL, bid) AS "<BID>", if(n % 3 = 2, NULL, ask) AS "<ASK>", NULL AS "<LAST>",
+        NULL AS "<VOLUME>", [6, 4, 2][1 + n % 3] AS "<FLAGS>" """
+    path = folder / "ACME_202405010000_202405012359.csv"
+    select(columns, 2_000_000).write_csv(str(path), sep="\t")
+    return partial(arrow_csv.read_csv, parse_options=arrow_csv.ParseOptions(delimiter="\t"))
+
+
 LEVELS = ", ".join(
     f'(cents + {n + 1}) / 100 AS "asks[{n}].price", other AS "asks[{n}].amount", (cents - {n}) / 100 AS "bids[{n}].price", size AS "bids[{n}].amount"'
     for n in range(25)
 )
 CHANGES = "n < 4 AS is_snapshot, if(n % 2 = 0, 'bid', 'ask') AS side, (10000 + if(n % 2 = 0, -1, 1) * (1 + (hash(n) % 200)::INT)) / 100 AS price, if(n % 5 = 4, 0, size) AS amount"
+DEPTH = f"'ACME' AS symbol, {START_MS} + n // 20 * 40 AS timestamp, n // 20 + 1 AS first_update_id, n // 20 + 1 AS last_update_id, if(n % 2 = 0, 'b', 'a') AS side, if(n < 20, 'snap', 'set') AS update_type, (10000 + if(n % 2 = 0, -1, 1) * (1 + (hash(n) % 200)::INT)) / 100 AS price, if(n % 5 = 4, 0, size) AS qty, n // 20 AS pu"
 CASES = {
     "csv": csv_case("ticks.csv", PLAIN, 4_000_000, header=True),
     "csv.gz": csv_case("ticks.csv.gz", PLAIN, header=True),
@@ -227,6 +288,8 @@ CASES = {
     "arrow": table_case(write_arrow, lambda path: pa.ipc.open_file(path).read_all()),
     "binance-ws": binance_capture,
     "binance-archive": csv_case("ACME-aggTrades-2024-05-01.zip", "n, printf('%.8f', bid), printf('%.8f', size / 1000), n, n, epoch, size % 200 = 0, true"),
+    "binance-depth": csv_case("depth.csv", DEPTH, header=True),
+    "bybit": bybit,
     "tardis-quotes": csv_case("quotes.csv.gz", TARDIS.format("epoch") + "other AS ask_amount, ask AS ask_price, bid AS bid_price, size AS bid_amount", header=True),
     "tardis-trades": csv_case("trades.csv.gz", TARDIS.format("epoch") + "n AS id, 'buy' AS side, bid AS price, size AS amount", header=True),
     "tardis-snapshots": csv_case("book.csv.gz", TARDIS.format("epoch") + LEVELS, 200_000, header=True),
@@ -235,12 +298,20 @@ CASES = {
     "dbn-tbbo": databento("tbbo", dbn.MBP1Msg, 1, 1_000_000),
     "dbn-mbp-1": databento("mbp-1", dbn.MBP1Msg, 1, 2_000_000),
     "dbn-mbp-10": databento("mbp-10", dbn.MBP10Msg, 10, 500_000),
+    "databento-csv-mbp-1": databento("mbp-1", dbn.MBP1Msg, 1, 1_000_000, "csv"),
+    "databento-csv-mbp-1-raw": databento("mbp-1", dbn.MBP1Msg, 1, 1_000_000, "csv", pretty=False),
+    "databento-csv-mbp-10": databento("mbp-10", dbn.MBP10Msg, 10, 200_000, "csv"),
+    "databento-json-mbp-1": databento("mbp-1", dbn.MBP1Msg, 1, 300_000, "json"),
+    "databento-json-mbp-10": databento("mbp-10", dbn.MBP10Msg, 10, 100_000, "json"),
+    "nautilus-8": nautilus(8),
+    "nautilus-16": nautilus(16),
+    "metatrader": metatrader,
     "lobster-1": lobster(1, 2_000_000),
     "lobster-10": lobster(10, 500_000),
     "lean-equity": csv_case("20240501_quote.zip", "34200000 + n // 2 * 20, (1 - n % 2) * cents * 100, (1 - n % 2) * size, n % 2 * (cents + 2) * 100, n % 2 * other, 'Q', 1, 0", member="20240501_acme_Quote_Tick.csv"),
     "lean-forex": csv_case("oanda/20240501_quote.zip", "ms, bid, ask", member="20240501_eurusd_tick_quote.csv"),
     "dukascopy": dukascopy,
-    "histdata": csv_case("DAT_ASCII_EURUSD_T_202405.zip", "strftime(stamp, '%Y%m%d %H%M%S%g'), printf('%.6f', bid), printf('%.6f', ask), 0"),
+    "histdata": csv_case("DAT_ASCII_EURUSD_T_202401.zip", "strftime(stamp - INTERVAL 4 MONTH, '%Y%m%d %H%M%S%g'), printf('%.6f', bid), printf('%.6f', ask), 0"),
     "truefx": csv_case("EURUSD-2024-05.zip", "'EUR/USD', strftime(stamp, '%Y%m%d %H:%M:%S.%g'), bid, ask"),
 }  # fmt: skip
 NO_TARGET = ("jsonl", "parquet", "arrow")
@@ -271,13 +342,14 @@ def library_seconds(parse, paths, store):
 def measure(name, folder, store):
     parse = CASES[name](folder)
     paths = [path for path in folder.rglob("*") if path.is_file()]
+    reader = sg.TickReader(timezone="Europe/Athens" if name == "metatrader" else None)
     rounds = []
     for _ in range(3):
         shutil.rmtree(store, ignore_errors=True)
         works = (
             lambda: [parse(path) for path in paths],
-            lambda: survey(folder),
-            lambda: sg.ingest(store, folder),
+            lambda: survey(folder, reader=reader),
+            lambda: sg.ingest(store, folder, reader=reader),
         )
         rounds.append([seconds(work) for work in works])
     bare, read, ingested = np.min(rounds, axis=0)

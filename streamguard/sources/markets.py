@@ -46,7 +46,8 @@ class MarketSymbols:
 
     def _claim(self, symbol: str, market: str, file: str) -> None:
         other, other_file = self._markets.setdefault(symbol, (market, file))
-        if other != market:
+        # Databento's exports lack the dataset, but the publisher's number after it is unique.
+        if other.rpartition(".")[2] != market.rpartition(".")[2]:
             raise InputError(
                 f"its {symbol!r} is of the market {market}, but in {other_file} it is of "
                 f"{other}. Use {option('with_market', True)} to keep them apart, as "
