@@ -37,6 +37,7 @@ Sink = Callable[[pa.Table], None]
 # Not a power of two, so that the columns of one sample do not compete for one cache set.
 _OUTPUT_ROWS = 65_000
 _OUTPUT_OTHERS = 4_096
+_OF = ("imbalance", "spread", "momentum", "volatility", "custom")
 
 
 def _discard(table: pa.Table) -> None:
@@ -55,6 +56,8 @@ class Engine:
     ) -> None:
         """With a calendar, the memories run on its trading clock. Tables keep to the wall's."""
         self.spec, self.calendar = spec, calendar or Calendar()
+        if any(f.expression or (f.symbol and f.kind not in _OF) for f in spec.features.values()):
+            raise NotImplementedError("the engine does not run expressions yet")
         self._sessions = self.calendar.for_kernel()
         self.memories: dict[str, Memory] = {}
         self.on_samples = on_samples

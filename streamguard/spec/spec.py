@@ -3,8 +3,11 @@
 import hashlib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -20,24 +23,12 @@ from streamguard.core.limits import (
     MAX_STORED_LEVELS,
 )
 from streamguard.core.times import Duration, format_duration, parse_time
-from streamguard.spec import custom
+from streamguard.spec import custom, expressions, kinds, tree
+from streamguard.spec.tree import Node
 
-INSTANT_KINDS = ("imbalance", "spread", "microprice_offset")
-WINDOW_KINDS = (
-    "momentum",
-    "volatility",
-    "microprice_momentum",
-    "order_flow_imbalance",
-    "trade_flow",
-    "vwap_offset",
-    "tick_count",
-    "time_since_gap",
-)
 TRADE_KINDS = ("trade_flow", "vwap_offset")
-DEPTH_KINDS = ("depth_imbalance", "depth_price_offset")
-FEATURE_KINDS = (*INSTANT_KINDS, *WINDOW_KINDS, *DEPTH_KINDS, "custom", "external")
-OTHER_SYMBOL_KINDS = ("imbalance", "spread", "momentum", "volatility", "custom")
-_QUOTE_KINDS = (*INSTANT_KINDS, *DEPTH_KINDS, "microprice_momentum", "order_flow_imbalance")
+DEPTH_KINDS = kinds.taking("levels")
+FEATURE_KINDS = (*kinds.KINDS, "custom", "expression")
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 WEIGHT_SCHEMES = ("uniqueness", "attribution", "equal")
 DECAYS = ("none", "linear", "exponential")
@@ -136,6 +127,7 @@ class Feature(_Table, frozen=True):
     code_sha256: str | None = None
     outside_data: bool | None = None  # The code holds data that its arguments did not give it.
     fitted_until: str | None = None  # when that data ends, as ISO text
+    expression: str | None = None
 
     def __post_init__(self) -> None:
         self._require_choice("kind", FEATURE_KINDS)
@@ -144,11 +136,12 @@ class Feature(_Table, frozen=True):
             ("code_sha256", ("custom",), ()),
             ("outside_data", (), ("custom",)),
             ("fitted_until", (), ("custom",)),
-            ("window", (*WINDOW_KINDS, "custom"), ()),
-            ("levels", DEPTH_KINDS, ()),
+            ("expression", ("expression",), ()),
+            ("window", (*kinds.taking("window"), "custom"), ()),
+            ("levels", kinds.taking("levels"), ()),
             ("max_age", ("external",), ()),
             ("series", (), ("external",)),
-            ("symbol", (), OTHER_SYMBOL_KINDS),
+            ("symbol", (), tuple(k for k in FEATURE_KINDS if k not in ("external", "expression"))),
         ):
             if getattr(self, key) is None and self.kind in needed_by:
                 raise InputError(f"{self.kind} needs a '{key.replace('code_sha256', 'function')}'")
@@ -160,10 +153,18 @@ class Feature(_Table, frozen=True):
             parse_time(self.fitted_until)
 
     def comparable(self) -> "Feature":
-        """Without what a store of format 1 records differently for the same code."""
+        """Without layout, and what a store of format 1 records differently for the same code."""
+        if self.expression is not None:
+            return Feature(self.kind, expression=expressions.without_layout(self.expression))
         code = custom.DEFINED.get(self.code_sha256 or "")
         digest = self.code_sha256 if code is None else code.sha256
         return msgspec.structs.replace(self, code_sha256=digest, outside_data=None)
+
+    def text(self, name: str) -> str:
+        """The expression of a feature that is not custom."""
+        if self.expression is not None:
+            return self.expression
+        return kinds.written_out(self.kind, {"series": name} | spelled_out(self))
 
     @property
     def in_kernel(self) -> bool:
@@ -255,7 +256,7 @@ class Cleaning(_Table, frozen=True):
 _UNSTATED_CLEANING = Cleaning()
 
 
-class Spec(_Table, frozen=True):
+class Spec(_Table, frozen=True, dict=True):
     """Make one with `Spec.load`, `Spec.parse`, `Spec.from_dict` or `Spec.default`."""
 
     sampling: Sampling = Sampling(every=Duration("1s"))
@@ -275,15 +276,7 @@ class Spec(_Table, frozen=True):
     def __post_init__(self) -> None:
         self._check_feature_names()
         self._require_choice("price", ("mid", "trade"))
-        for name, feature in self.features.items():
-            if self.price == "trade" and feature.kind in _QUOTE_KINDS:
-                raise InputError(
-                    f'features.{name}: {feature.kind} needs quotes, but price = "trade"'
-                )
-            if (feature.levels or 0) > self.book_depth:
-                raise InputError(
-                    f"features.{name}: {feature.levels} levels needs book_depth = {feature.levels}"
-                )
+        _ = self.trees
         scale = self.label.volatility
         if (
             scale is not None
@@ -300,6 +293,32 @@ class Spec(_Table, frozen=True):
             raise InputError(
                 "walk_forward.train must be longer than label.horizon, or no label in it is known"
             )
+
+    @cached_property
+    def trees(self) -> dict[str, Node]:
+        """Of every feature that is not custom."""
+        scope = expressions.Scope(
+            below=self.features,
+            book_depth=self.book_depth,
+            has_quotes=self.price != "trade",
+            has_symbols=len(set(self.symbols)) > 1,
+        )
+        steps: set[Node] = set()
+        for name, feature in self.features.items():
+            if feature.kind == "custom":
+                scope.features[name] = None
+                continue
+            # A kind means the same whatever the features above it are called.
+            own = scope if feature.kind == "expression" else replace(scope, features={})
+            with _naming(f"features.{name}"):
+                root = scope.features[name] = expressions.parse(feature.text(name), own)
+                steps.update(tree.walk([root], into=lambda each: each not in steps))
+                if len(steps) > expressions.MAX_STEPS:
+                    raise InputError(
+                        f"the features up to here have {len(steps):,} distinct steps, and the "
+                        f"limit is {expressions.MAX_STEPS:,}"
+                    )
+        return {name: root for name, root in scope.features.items() if root is not None}
 
     def _check_feature_names(self) -> None:
         if len(self.features) > MAX_FEATURES:
@@ -349,7 +368,7 @@ class Spec(_Table, frozen=True):
     def from_dict(cls, tables: Mapping[str, Any]) -> "Spec":
         """Make a spec from nested dictionaries laid out like the TOML file.
 
-        A function marked with `@sg.feature` may stand for an entry under `features`.
+        An entry under `features` may also be a function marked with `@sg.feature`.
         """
         _check_keys(tables, cls, "")
         for key, kind in _TABLES.items():
@@ -357,9 +376,7 @@ class Spec(_Table, frozen=True):
         if isinstance(is_on := tables.get("cleaning"), bool):
             tables = {**tables, "cleaning": {} if is_on else None}
         if isinstance(features := tables.get("features"), Mapping):
-            features = {
-                k: f.as_table() if hasattr(f, "as_table") else f for k, f in features.items()
-            }
+            features = _one_for_each_column(features)
             tables = {**tables, "features": features}
             # One at a time, because msgspec's messages leave out the key of a dictionary.
             for name, feature in features.items():
@@ -411,13 +428,14 @@ class Spec(_Table, frozen=True):
 
     @property
     def lookback(self) -> int:
-        """The longest feature window."""
-        return max((int(feature.window or 0) for feature in self.features.values()), default=0)
+        """The furthest back that a feature reads ticks, which is the warm-up."""
+        windows = (int(feature.window or 0) for feature in self.features.values())
+        return max([0, *windows, *(root.lookback for root in self.trees.values())])
 
     @property
     def reach(self) -> int:
         """The furthest back that a feature reads, which an embargo must cover."""
-        return max([self.lookback, *(int(f.max_age or 0) for f in self.features.values())])
+        return max([self.lookback, *(root.reach for root in self.trees.values())])
 
     @property
     def kernel_features(self) -> dict[str, Feature]:
@@ -428,13 +446,17 @@ class Spec(_Table, frozen=True):
         """Of the custom features, by name."""
         return {name: f.code_sha256 for name, f in self.features.items() if f.code_sha256}
 
-    @property
+    @cached_property
     def other_symbols(self) -> set[str]:
-        return {feature.symbol for feature in self.features.values() if feature.symbol}
+        """Those that samples wait for."""
+        nodes = tree.walk(self.trees.values())
+        members = self.symbols if any(each.op in tree.ACROSS for each in nodes) else ()
+        named = (feature.symbol for feature in self.features.values() if feature.symbol)
+        return {*members, *named, *(each.name for each in nodes if each.op == "of")}
 
-    @property
+    @cached_property
     def series(self) -> set[str]:
-        return {f.series or name for name, f in self.features.items() if f.kind == "external"}
+        return {each.name for each in tree.walk(self.trees.values()) if each.op == "external"}
 
     @property
     def walk_forward_embargo(self) -> int:
@@ -455,6 +477,30 @@ _TABLES: dict[str, type[_Table]] = {
     "hours": Hours,
     "cleaning": Cleaning,
 }
+
+
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _one_for_each_column(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries under `features`, as the tables of `Feature`."""
+    features: dict[str, Any] = {}
+    for name, entry in entries.items():
+        columns = {name: entry.as_table() if hasattr(entry, "as_table") else entry}
+        if isinstance(entry, Mapping) and "each" in entry:
+            with _naming(f"features.{name}"):
+                columns = dict(expressions.expand(str(name), entry))
+        for column, table in columns.items():
+            if column in features:
+                raise InputError(f"features.{name}: the name {column!r} is taken. Choose another")
+            is_text = isinstance(table, str)
+            features[column] = {"kind": "expression", "expression": table} if is_text else table
+    return features
 
 
 def hash_of_spec(tables: Mapping[str, Any]) -> str:
