@@ -19,6 +19,7 @@ from streamguard.spec.spec import Spec, Weights, convert
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.verify import integrity
+from streamguard.verify.derivation import features_in_sql, symbol_faults
 from streamguard.verify.rules import MOST_FAULTS, Checker
 
 DEFAULT_STOPS = 1000
@@ -26,11 +27,16 @@ DEFAULT_STOPS = 1000
 
 @dataclass
 class Verification:
-    """The faults that each check found. A check that is absent did not run."""
+    """The faults that each check found. A check that is absent did not run.
+
+    `features` gives the check that each feature had. "rules" shares nothing with the engine,
+    "replay" runs the same code again on the past alone, and "none" means that it had neither.
+    """
 
     checks: dict[str, list[str]] = field(default_factory=dict)
     rows: int = 0
     snapshot: int | None = None
+    features: dict[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -114,7 +120,7 @@ class _Job:
 
     def symbol_faults(self, symbols: list[str]) -> list[str]:
         with self.checker() as checker:
-            return list(islice(checker.symbol_faults(symbols), MOST_FAULTS))
+            return list(islice(symbol_faults(checker, symbols), MOST_FAULTS))
 
     def replay_faults(self, symbols: list[str], replay: _Stops, code: Any) -> list[str]:
         from streamguard.verify.replay import replay_faults  # Only this check needs numba.
@@ -140,6 +146,8 @@ def _job(result: Verification, latest: Snapshot, file: Path | None) -> _Job:
 def _run(result: Verification, job: _Job, pool: Workers, replay: _Stops | None) -> None:
     with job.checker() as checker:
         symbols, spec = checker.symbols(), checker.snapshot.spec
+    result.features = dict.fromkeys(spec.features, "none" if replay is None else "replay")
+    result.features |= dict.fromkeys(features_in_sql(spec), "rules")
     tasks: list[tuple[str, Callable[[], list[str]]]] = [("rules", job.set_faults)]
     if replay is not None:
         result.add("rules", [])

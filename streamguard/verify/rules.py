@@ -6,7 +6,6 @@ from typing import Any
 import duckdb
 import msgspec
 
-from streamguard.core.times import format_time
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.sql import identifier, literal
@@ -14,8 +13,6 @@ from streamguard.store.tables import columns_of
 from streamguard.ticks.prices import price_source
 
 MOST_FAULTS = 10
-_GATHERED_ROWS, _FEWEST_GATHERED, _MOST_GATHERED = 4_000_000, 3, 1_000
-_FEATURES_IN_SQL = ("imbalance", "spread", "momentum", "volatility")
 
 
 class Checker:
@@ -35,61 +32,18 @@ class Checker:
             "price_kind": price_source(spec).kind,
         }
         self.values = pinned.bindings() | {key: literal(v) for key, v in settings.items()}
-        if spec.label.volatility is not None:
-            self.values["volatility"] = f"c.{identifier(spec.label.volatility)}"
         self.values["checked"] = self.values["stored_samples"] if cutoff is None else "exported"
 
     def query(self, name: str, values: Mapping[str, str] = {}) -> str:
         return sql.render(f"checks/{name}", {**self.values, **values})
 
-    def _first_rows(self, name: str, values: Mapping[str, str]) -> list[tuple[Any, ...]]:
+    def first_rows(self, name: str, values: Mapping[str, str] = {}) -> list[tuple[Any, ...]]:
         query = self.query(name, values).rstrip().removesuffix(";")
         return self.connection.execute(f"{query}\nLIMIT {MOST_FAULTS}").fetchall()
 
     def faults(self, name: str, values: Mapping[str, str] = {}) -> list[str]:
-        found = self._first_rows(name, values)
+        found = self.first_rows(name, values)
         return [fault for (fault,) in found]
-
-    def _faults_of(self, symbol: str, name: str, values: Mapping[str, str]) -> list[str]:
-        found = self._first_rows(name, values)
-        to_wall = self.snapshot.calendar.to_wall
-        return [f"{symbol} at {format_time(to_wall(t0 or 0))}: {fault}" for t0, fault in found]
-
-    def symbol_faults(self, symbols: list[str]) -> Iterator[str]:
-        """Check that every sample of these symbols follows from the ticks."""
-        spec = self.snapshot.spec
-        sampler = next(k for k, v in msgspec.structs.asdict(spec.sampling).items() if v is not None)
-        for symbol, one in self._in_turn(symbols):
-            for name in ("updates", f"sampling_{sampler}", "expected"):
-                self.connection.execute(self.query(name, one))
-            for name in ("ticks", "samples", "labels"):
-                yield from self._faults_of(symbol, name, one)
-            for name, feature in spec.kernel_features.items():
-                if feature.kind in _FEATURES_IN_SQL:
-                    window = {"window": literal(feature.window or 0)}
-                    which = {
-                        "feature": f"c.{identifier(name)}",
-                        "name": literal(name),
-                        "computed": self.query(f"feature_{feature.kind}", window),
-                    }
-                    yield from self._faults_of(symbol, "feature", which)
-
-    def _in_turn(self, symbols: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each symbol with its rows. Small ones are read from the store many at a time."""
-        commit, known = self.snapshot.commit, len(self.snapshot.head.ledger().symbols)
-        at_once = _GATHERED_ROWS * known // (commit.ticks + commit.samples + 1)
-        at_once = min(max(at_once, 1), _MOST_GATHERED)
-        for start in range(0, len(symbols), at_once):
-            group = symbols[start : start + at_once]
-            if are_gathered := len(group) >= _FEWEST_GATHERED:
-                names = f"[{', '.join(map(literal, group))}]"
-                self.connection.execute(self.query("gather", {"symbols": names}))
-            for number, symbol in enumerate(group, 1):
-                source = {table: self.values[f"stored_{table}"] for table in ("ticks", "samples")}
-                own = f"symbol = {literal(symbol)}"
-                if are_gathered:
-                    source, own = {t: f"gathered_{t}" for t in source}, f"_number = {number}"
-                yield symbol, {f"own_{t}": f"(FROM {source[t]} WHERE {own})" for t in source}
 
     def symbols(self) -> list[str]:
         tables = (self.values[name] for name in ("stored_ticks", "stored_samples", "checked"))

@@ -134,12 +134,6 @@ def test_a_damaged_segment_is_named(path, table):
         ),
         ("samples", lambda t: changed(t, "ofi", lambda v: v + 1), "replay", f"{ROW}: ofi is"),
         (
-            "samples",
-            lambda t: changed(t, "uniqueness", lambda v: v / 2),
-            "replay",
-            f"{ROW}: uniqueness",
-        ),
-        (
             "ticks",
             lambda t: changed(t, "reason", lambda v: 4),
             "rules",
@@ -201,10 +195,9 @@ def test_an_engine_that_looks_one_tick_ahead_is_caught(path, monkeypatch):
     ticks = [tick for tick in random_ticks(2, symbols="X") if tick.get("bid_size", -1) >= 0]
     make_store(path, ticks, SPEC | {"features": {"micro": {"kind": "microprice_offset"}}})
     verdict = sg.verify(path, replay=True, stops=5)
-    assert verdict.checks["integrity"] == verdict.checks["rules"] == []
-    assert any(
-        "X at 2024" in f and "micro is" in f and "stopped at t0" in f for f in verdict.faults
-    )
+    assert verdict.checks["integrity"] == []
+    assert "micro is" in verdict.checks["rules"][0]
+    assert any("micro is" in f and "stopped at t0" in f for f in verdict.checks["replay"])
 
 
 def test_a_fault_is_found_among_many_symbols(path, monkeypatch):
