@@ -165,17 +165,16 @@ def judge(rules: Record, memory: Memory, time: int, bid: float, ask: float) -> i
     if state.standing == 0:
         return codes.ACCEPTED
     is_beyond = _is_beyond_band(rules, memory, mid, state.standing)
-    if is_beyond and can_judge:
-        is_nearer = abs(mid - state.run_mid) < abs(mid - state.standing) - SLACK * mid
-        if state.run_time == FOREVER or not is_nearer:
-            ignore(state, state.run_time)
+    is_nearer = abs(mid - state.run_mid) < abs(mid - state.standing) - SLACK * mid
+    joins_run = is_beyond and is_nearer and state.run_time != FOREVER
+    if not (joins_run and time - state.run_time >= rules.confirm_after):
+        if joins_run and can_judge:
+            return codes.JUMP
+        ignore(state, state.run_time)  # A run that ends unconfirmed counts toward a gap.
+        if is_beyond and can_judge:
             state.run_time, state.run_mid = time, mid
             state.paused_from = min(state.paused_from, time)
             return codes.JUMP
-        if time - state.run_time < rules.confirm_after:
-            return codes.JUMP
-    else:
-        ignore(state, state.run_time)  # A run that ends unconfirmed counts toward a gap.
     if is_beyond and state.confirmed_at <= state.clock and _is_far(rules, mid, state.standing):
         state.gap_cause = codes.UNEXPLAINED_MOVE
     return codes.ACCEPTED

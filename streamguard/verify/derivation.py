@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from streamguard.core.times import format_time
-from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Feature, Spec
+from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Cleaning, Feature, Spec
 from streamguard.store.sql import identifier, literal
 from streamguard.ticks.prices import price_source
 from streamguard.verify.rules import Checker
@@ -50,21 +50,20 @@ class _Group:
 
     def __init__(self, checker: Checker, symbols: list[str]) -> None:
         self._checker, self._symbols, self._spec = checker, symbols, checker.snapshot.spec
-        self._cleaning = getattr(self._spec, "cleaning", None)
 
     def faults(self) -> Iterator[str]:
         names = f"[{', '.join(map(literal, self._symbols))}]"
-        self._make("ticks", symbols=names, cleans=_flag(self._cleaning is not None))
+        self._make("ticks", symbols=names, cleans=_flag(self._spec.cleaning is not None))
         yield from self._check("ticks")
         if self._has_rows("adjustments"):
             self._make("factors")
         self._make("updates")
-        if self._cleaning is not None:
-            yield from self._cleaning_faults(self._cleaning)
+        if self._spec.cleaning is not None:
+            yield from self._cleaning_faults(self._spec.cleaning)
         yield from self._label_faults()
         yield from self._feature_faults()
 
-    def _cleaning_faults(self, cleaning: msgspec.Struct) -> Iterator[str]:
+    def _cleaning_faults(self, cleaning: Cleaning) -> Iterator[str]:
         limits = {key: literal(value) for key, value in msgspec.structs.asdict(cleaning).items()}
         self._make(
             "suspects", compares_trades=_flag(not price_source(self._spec).is_trades), **limits

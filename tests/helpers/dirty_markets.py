@@ -18,7 +18,7 @@ CHOICES = {
         {"take_profit_vol": 1.5, "stop_loss_vol": 1.0, "volatility": "volatility"},
     ],
     "delay": ["0s", "750ms"],
-    "cleaning": [False],
+    "cleaning": [False, True, {"updates": 5, "max_age": "2s", "max_ignored": "1s"}],
 }
 COMBINATIONS = [dict(zip(CHOICES, c, strict=True)) for c in itertools.product(*CHOICES.values())]
 _OF_TRADES = ("momentum", "volatility", "flow", "vwap", "count", "since_gap")
@@ -32,6 +32,7 @@ def spec_of(sampler, hours, price, barrier, delay, cleaning):
         sampler = {"every": "1h"}
     spec = {
         "price": price,
+        "cleaning": cleaning,
         "sampling": sampler,
         "label": {"horizon": horizon, "max_gap": max_gap, "entry_delay": delay} | barrier,
         "features": {k: f for k, f in ALL_FEATURES.items() if price == "mid" or k in _OF_TRADES},
@@ -42,7 +43,7 @@ def spec_of(sampler, hours, price, barrier, delay, cleaning):
     return spec
 
 
-def dirty_ticks(seed, hours, price, symbols="ABCD", count=500):
+def market_ticks(seed, hours, price, symbols="ABCD", count=500):
     """In order of arrival. Each symbol has its own amount of dirt, so some have long clean spells."""
     rng = random.Random(seed)
     return [
@@ -127,4 +128,5 @@ class _Market:
         factor = self.rng.choice([0.25, 0.5, 0.99] if self.cents > 8_000 else [2.0, 3.0])
         self.cents = round(self.cents * factor)
         self.now += 1
-        return []
+        given = self.rng.choice([factor, factor, factor, 1.0, None])
+        return [] if given is None else [{"time": self.now, "factor": given}]

@@ -132,13 +132,14 @@ class Market:
                 self.ignored.append(time)
                 return self.jumps.append((time, "wide"))
             is_beyond = last and usual.is_beyond(mid, last["clean"])
-            if is_beyond and usual.judges:
-                if self.run and abs(mid - self.run[0][1]) >= abs(mid - last["clean"]) - SLACK * mid:
-                    self.ignored, self.run = [*self.ignored, self.run[0][0]], []
-                self.run.append((time, mid))
-                if len(self.run) == 1 or time - self.run[0][0] < ns(self.rules["confirm_after"]):
+            if self.run and not (
+                is_beyond and abs(mid - self.run[0][1]) < abs(mid - last["clean"]) - SLACK * mid
+            ):
+                self.ignored, self.run = [*self.ignored, self.run[0][0]], []
+            if not (self.run and time - self.run[0][0] >= ns(self.rules["confirm_after"])):
+                if is_beyond and usual.judges:
+                    self.run.append((time, mid))
                     return self.jumps.append((time, "jump"))
-            else:
                 self.ignored += [at for at, _ in self.run]
             self.lost |= time - min(self.ignored, default=time) > ns(self.rules["max_ignored"])
             if is_beyond and usual.is_far(mid, last["clean"]):  # noqa: SIM102

@@ -29,7 +29,7 @@ FROM latest LEFT JOIN usual USING (number);
 -- Each suspect quote beside its limits and the standing quote, which is the last accepted one.
 CREATE OR REPLACE TEMP TABLE compared AS
 WITH standing AS (
-    SELECT s.*, q.mid AS standing, q.seq AS standing_seq
+    SELECT s.*, q.mid AS standing, q.seq AS standing_seq, q.time AS standing_time
     FROM suspect_quotes AS s ASOF LEFT JOIN quotes AS q ON s.symbol = q.symbol AND s.seq > q.seq
 )
 SELECT *, coalesce({{beyond: mid; standing; band}}, false) AS is_beyond
@@ -61,8 +61,12 @@ SELECT
     END AS reason
 FROM compared AS c ASOF LEFT JOIN runs AS r ON c.symbol = r.symbol AND c.seq > r.seq;
 
+-- A factor of 1 between the two quotes says that the move was real.
 INSERT INTO unexplained
-SELECT symbol, seq, time, mid / standing FROM decisions WHERE is_accepted AND is_beyond AND {{far_apart: mid; standing}};
+SELECT d.symbol, d.seq, d.time, mid / standing
+FROM decisions AS d
+ASOF LEFT JOIN (FROM adjustments WHERE factor = 1) AS a ON d.symbol = a.symbol AND d.time >= a.time
+WHERE is_accepted AND is_beyond AND {{far_apart: mid; standing}} AND coalesce(a.time <= standing_time, true);
 
 -- No sample is taken after a jump, up to the time of the next accepted quote.
 INSERT INTO pauses

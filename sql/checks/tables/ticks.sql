@@ -23,7 +23,8 @@ WITH stored AS (
         CASE kind WHEN 1 THEN price WHEN 4 THEN factor ELSE ask END AS ask,
         nullif(if(kind = 1, size, bid_size), 'NaN') AS bid_size, nullif(ask_size, 'NaN') AS ask_size, side
     FROM $stored_ticks AS t JOIN symbols ON t.symbol = symbols.name
-    WHERE kind IS DISTINCT FROM 3
+    -- Where trades give the price, quotes are stored unread.
+    WHERE coalesce(kind, 0) IN ($price_kind, 1, 2, 4) OR (coalesce(kind, 0) = 0 AND $reasons[reason] = 'backlog')
 ), in_order AS (
     SELECT * EXCLUDE (_is_open_received, _is_open_stored_time), _is_open_received AS is_open, coalesce(
         (kind = 4 OR (kind <= 1 AND _is_open_received)) AND bid >= 1e-100 AND bid <= ask AND ask <= 1e100

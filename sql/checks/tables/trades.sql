@@ -5,10 +5,7 @@ WITH counted AS (
     FROM valid_trades ANTI JOIN outliers USING (symbol, seq)
 ), rescaled AS (
     SELECT t.* REPLACE (t.price / coalesce(r.ratio, 1) AS price, t.size * coalesce(r.ratio, 1) AS size)
-    FROM counted AS t ASOF LEFT JOIN (
-        -- A trade that is itself a quote has the units of its own place among those that share its time.
-        FROM rescalings QUALIFY $price_kind = 1 OR seq = max(seq) OVER (PARTITION BY symbol, time)
-    ) AS r ON t.symbol = r.symbol AND if($price_kind = 1, t.seq, t.time) >= if($price_kind = 1, r.seq, r.time)
+    FROM counted AS t ASOF LEFT JOIN rescalings AS r ON t.symbol = r.symbol AND t.time >= r.time
 )
 SELECT
     t.* EXCLUDE (side), u.number AS update_number, u.mid,

@@ -37,4 +37,4 @@ CREATE OR REPLACE TEMP TABLE unexplained (symbol SMALLINT, seq BIGINT, time BIGI
 CREATE OR REPLACE TEMP TABLE outliers (symbol SMALLINT, seq BIGINT);
 
 CREATE OR REPLACE TEMP VIEW rescalings AS
-SELECT symbol, seq, time, product(ratio) OVER (PARTITION BY symbol ORDER BY seq) AS ratio FROM unexplained;
+SELECT DISTINCT symbol, time, product(ratio) OVER (PARTITION BY symbol ORDER BY time) AS ratio FROM unexplained;
