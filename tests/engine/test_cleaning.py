@@ -90,9 +90,9 @@ def test_the_reference_catches_a_planted_fault(tmp_path):
     for folder in ("streamguard", "sql"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     source = tmp_path / "streamguard" / "engine" / "cleaning.py"
-    right = "if state.run_time == FOREVER or not is_nearer:"
+    right = "is_beyond and is_nearer and"
     assert source.read_text().count(right) == 1
-    source.write_text(source.read_text().replace(right, "if state.run_time == FOREVER:"))
+    source.write_text(source.read_text().replace(right, "is_beyond and"))
     check = (
         f"import sys; sys.path.append({str(ROOT / 'tests/helpers')!r})\n"
         "from bare_engine import *; from support import *; import naive\n"

@@ -44,7 +44,7 @@ def spec_of(sampler, hours, price, barrier, delay, cleaning):
 
 
 def market_ticks(seed, hours, price, symbols="ABCD", count=500):
-    """In order of arrival. Each symbol has its own amount of dirt, so some have long clean spells."""
+    """In order of arrival. Each symbol has its own amount of dirt, so some have clean spells."""
     rng = random.Random(seed)
     return [
         tick | {"symbol": symbol}

@@ -1,9 +1,12 @@
--- The limits in force at each time that has a suspect, from the updates before that time.
+-- The limits in force at each time that has a suspect, from the updates before `until`. A trade
+-- is compared with the update at its own time too, which is final by then.
 CREATE OR REPLACE TEMP TABLE bands AS
 WITH latest AS (
-    SELECT s.symbol, s.time, u.number, s.time - u.time AS age
-    FROM (SELECT symbol, time FROM suspect_quotes UNION SELECT symbol, time FROM suspect_trades) AS s
-    ASOF LEFT JOIN updates AS u ON s.symbol = u.symbol AND s.time > u.time
+    SELECT s.*, u.number, s.time - u.time AS age
+    FROM (
+        SELECT symbol, time, time AS until FROM suspect_quotes UNION SELECT symbol, time, time + 1 FROM suspect_trades
+    ) AS s
+    ASOF LEFT JOIN updates AS u ON s.symbol = u.symbol AND s.until > u.time
 ), needed AS (
     SELECT unnest(range(greatest(number - $updates, number_before + 1), number + 1)) AS number
     FROM (
@@ -21,7 +24,7 @@ WITH latest AS (
     WINDOW recent AS (PARTITION BY symbol ORDER BY number ROWS $updates - 1 PRECEDING)
 )
 SELECT
-    symbol, time, coalesce(taken = $updates AND age < $max_age, false) AS is_judged,
+    symbol, time, until, coalesce(taken = $updates AND age < $max_age, false) AS is_judged,
     greatest($band_bps * 1e-4, $band_multiple * spread, $band_multiple * move) AS band,
     greatest($wide_bps * 1e-4, $wide_multiple * spread) AS widest
 FROM latest LEFT JOIN usual USING (number);
@@ -33,7 +36,7 @@ WITH standing AS (
     FROM suspect_quotes AS s ASOF LEFT JOIN quotes AS q ON s.symbol = q.symbol AND s.seq > q.seq
 )
 SELECT *, coalesce({{beyond: mid; standing; band}}, false) AS is_beyond
-FROM standing JOIN bands USING (symbol, time);
+FROM standing JOIN (FROM bands WHERE until = time) USING (symbol, time);
 
 -- The first quote of each run. It is the first jump since the standing quote, or a jump that is
 -- no nearer to the first of the run before than to the standing mid.

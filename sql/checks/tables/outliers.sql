@@ -8,7 +8,7 @@ WITH last_runs AS (
     FROM suspect_trades AS t ASOF LEFT JOIN last_runs AS r ON t.symbol = r.symbol AND t.time >= r.time
 ), doubtful AS (
     SELECT symbol, seq, band, {{far_apart: price; standing}} AS is_absurd
-    FROM in_runs JOIN bands USING (symbol, time)
+    FROM in_runs JOIN (FROM bands WHERE until > time) USING (symbol, time)
     WHERE {{beyond: price; standing; band}}
       AND (is_absurd OR (is_judged AND coalesce({{beyond: price; run_mid; band}}, true)))
 ), placed AS (

@@ -1,8 +1,9 @@
--- The accepted quotes in order, in the units of the symbol's first tick.
+-- The accepted quotes in order, in the units of the symbol's first tick. Prices have been divided
+-- by `factor`, and sizes multiplied.
 CREATE OR REPLACE TEMP TABLE quotes AS
 SELECT
     symbol, seq, time, bid / factor AS bid, ask / factor AS ask, (bid + ask) / 2 / factor AS mid,
-    bid_size * factor AS bid_size, ask_size * factor AS ask_size,
+    bid_size * factor AS bid_size, ask_size * factor AS ask_size, factor,
     {{before: time}} AS time_before, is_resumed  -- An ignored quote or a loss came just before it.
 FROM (SELECT *, NOT lag(is_accepted, 1, true) OVER () AS is_resumed FROM ticks WHERE is_quote OR is_loss)
 WHERE is_accepted;
