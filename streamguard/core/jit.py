@@ -1,7 +1,9 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import logging
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -45,4 +47,16 @@ def rare_part(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on first use and once for each install."""
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:  # numba found no folder that it can write to.
+        _note_no_cache()
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+@cache
+def _note_no_cache() -> None:
+    logging.getLogger("streamguard").warning(
+        "there is no writable folder for compiled code, so each start compiles it again. "
+        "Set NUMBA_CACHE_DIR to one"
+    )
