@@ -2,9 +2,12 @@
 CREATE MACRO fold_test(n, {{weight_options: 'none'}}) AS TABLE
 {{weighted:
     SELECT s.* EXCLUDE (snapshot)
-    FROM $stored_samples AS s
+    FROM $unchecked_samples AS s
     WHERE s.outcome <> 'censored'
-      AND s.t0 >= {{of_fold: f.test_start; $stored_folds}}
-      AND s.t0 < {{of_fold: {{tested_until}}; ({{fold_list}})}};
-    n AS _fold
+      AND s.t0 >= {{of_fold: f.test_start; $unchecked_folds}}
+      AND s.t0 < {{of_fold: {{tested_until}}; ({{fold_list: $unchecked_folds}})}};
+    if({{intact: folds; true}}, n, NULL) AS _fold;
+    SELECT
+        epoch_ns({{of_fold: f.test_start; $unchecked_folds}}) AS _first,
+        epoch_ns({{of_fold: {{tested_until}}; ({{fold_list: $unchecked_folds}})}}) AS _last
 }};

@@ -1,6 +1,7 @@
 -- The training set at a fold's cutoff, as of the snapshot that cleared it. It never changes.
 CREATE MACRO fold_train(n, {{weight_options: $decay}}) AS TABLE
 {{weighted:
-    {{known_at: {{of_fold: f.cutoff; $stored_folds}}; {{of_fold: f.snapshot; $stored_folds}} }};
-    n AS _fold
+    {{known_at: {{of_fold: f.cutoff; $unchecked_folds}}; {{of_fold: f.snapshot; $unchecked_folds}} }};
+    if({{intact: folds; true}}, n, NULL) AS _fold;
+    {{training_range: {{of_fold: f.cutoff; $unchecked_folds}} }}
 }};

@@ -8,5 +8,6 @@ CREATE MACRO training_set(cutoff := 'watermark', {{weight_options: $decay}}) AS 
         WHEN {{utc: cutoff}} <= {{instant: $watermark}} THEN {{utc: cutoff}}
         ELSE error('the cutoff is after the watermark (' || coalesce(make_timestamp_ns($watermark)::VARCHAR || ' UTC', 'none yet')
             || '), so ticks before it may still arrive')
-    END AS _cutoff
+    END AS _cutoff;
+    {{training_range: {{given: cutoff}} }}
 }};

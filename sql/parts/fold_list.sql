@@ -1,4 +1,4 @@
--- Each fold with the end of its test period, which is null until the next fold clears.
+-- Each fold of $1 with the end of its test period, which is null until the next fold clears.
 -- A fold is superseded once a later one has the same cutoff or an earlier one.
 WITH marked AS (
     SELECT
@@ -8,8 +8,11 @@ WITH marked AS (
                 <= f.cutoff,
             false
         ) AS superseded
-    FROM $stored_folds AS f
+    FROM $1 AS f
 )
-SELECT m.*, following.test_start AS test_end
+SELECT
+    m.*,
+    min(if(m.superseded, NULL, m.test_start)) OVER (
+        ORDER BY m.cutoff DESC, m.superseded DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ) AS test_end
 FROM marked AS m
-ASOF LEFT JOIN (FROM marked WHERE NOT marked.superseded) AS following ON m.cutoff < following.cutoff

@@ -1,6 +1,6 @@
 -- The rows of the training set at the cutoff $1, as of the snapshot $2.
 SELECT s.* EXCLUDE (snapshot)
-FROM $stored_samples AS s
+FROM $unchecked_samples AS s
 WHERE s.snapshot <= $2
   AND s.outcome <> 'censored'
   AND s.known_time <= $1

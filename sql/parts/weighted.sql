@@ -1,7 +1,8 @@
--- The rows of the query $1 in order, with a weight whose mean over them is 1. $2 lists its arguments.
+-- The rows of the query $1 in order, with a weight whose mean over them is 1. $2 lists its arguments,
+-- and $3 gives the `_first` and `_last` t0 that it may read, in nanoseconds.
 -- Sums are taken in fixed point, so that no bit depends on how threads share the rows.
 -- The scale comes from further scans of a few columns, which is cheaper than holding every row.
-WITH _given AS (SELECT $2), based AS NOT MATERIALIZED (
+WITH _given AS (SELECT $2), _range AS MATERIALIZED ($3), based AS NOT MATERIALIZED (
     SELECT
         chosen.*,
         CASE weight
@@ -41,4 +42,5 @@ SELECT
     -- Every weight is 0 when no price moved. The rows then count alike.
     CASE WHEN _largest = 0 THEN 1.0 ELSE _weight / _largest * _rows / _shares END AS weight
 FROM decayed, scale
+WHERE {{intact_samples: (SELECT _first FROM _range); (SELECT _last FROM _range)}}
 ORDER BY decayed.t0, decayed.symbol

@@ -23,6 +23,7 @@ for command in (
     store.sql,
     store.export,
     store.verify,
+    store.repair,
     rebuild.rebuild,
     audit.audit,
     plan.plan,

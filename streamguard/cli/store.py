@@ -1,5 +1,6 @@
-"""Commands that only read a store."""
+"""Commands that read a store, and the one that repairs it."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +9,8 @@ from typer import Argument, Option
 
 from streamguard.cli.options import Json, Scheduler, StorePath, load_spec
 from streamguard.cli.output import note, print_as, status_text, verdict_text
-from streamguard.core.errors import InputError
+from streamguard.core.errors import DamagedStore, InputError
+from streamguard.core.text import counted
 
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
 
@@ -65,6 +67,20 @@ def export(
         f"{output}: {claims['rows']:,} rows known at {claims['cutoff']}, "
         f"from snapshot {claims['snapshot']}"
     )
+
+
+def repair(store: StorePath) -> None:
+    """Write a store's head, catalog and checkpoint afresh, and list the damage that is left."""
+    from streamguard.guard.guard import open_ingress
+    from streamguard.store.head import read_head
+
+    read_head(store)  # Or an empty folder would become a store.
+    with closing(open_ingress(store, unattended=True)) as ingress, ingress.transaction():
+        pass
+    damage, segments = ingress.writer.damaged, ingress.writer.head.segments
+    if count := sum(damage.read(segment) is None for segment in segments):
+        raise DamagedStore(f"{counted(count, 'segment')} cannot be repaired in place: see above")
+    print(f"{store}: repaired, and its {len(segments):,} segments are whole")
 
 
 def verify(

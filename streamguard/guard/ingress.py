@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import monotonic, time_ns
+from time import time_ns
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from streamguard.guard.admission import Way
 from streamguard.guard.external_values import refuse_late
 from streamguard.guard.folds import clear_folds, is_fold_due
 from streamguard.guard.recorder import Shard
-from streamguard.guard.recovery import resume, save_checkpoint
+from streamguard.guard.recovery import resume
 from streamguard.spec.custom import require_code
 from streamguard.spec.spec import Spec
 from streamguard.store.ledger import Ledger, SymbolLedger
@@ -26,8 +26,6 @@ from streamguard.ticks.batches import BATCH_ROWS, losses, symbols_in
 from streamguard.ticks.fields import is_name
 
 _WAITING_TABLES = 512
-# A restart replays the ticks since the last checkpoint, so these bound its time.
-_CHECKPOINT_SECONDS, _CHECKPOINT_TICKS = 20.0, 2_000_000
 
 
 class Ingress:
@@ -38,7 +36,6 @@ class Ingress:
         self.spec = self.writer.spec
         self._unattended, self._closed = unattended, False
         self._on_features: Callable[[pa.Table], None] | None = None
-        self._checkpointed_at = monotonic(), 0
         with self.closing_on_failure():
             if not unattended:
                 require_code(self.spec.code_hashes)
@@ -48,7 +45,7 @@ class Ingress:
 
     def _return_to_last_commit(self) -> None:
         self.writer.discard()
-        self._recorder, self._checkpointed = resume(self.writer)
+        self._recorder, self._checkpoints = resume(self.writer)
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
         self._refold_after: int | None = None
@@ -168,21 +165,10 @@ class Ingress:
                 clear_folds(self.writer, self.ledger, self._refold_after)
                 self.writer.commit(self.ledger, self._recorder.replaced_tables())
                 self._refold_after, self._refolded, self._dirty = None, set(), False
-                then, ticks = self._checkpointed_at
-                if (
-                    monotonic() - then > _CHECKPOINT_SECONDS
-                    or self.ledger.ticks - ticks > _CHECKPOINT_TICKS
-                ):
-                    self._save_checkpoint()
+                self._checkpoints.save(only_if_due=True)
             if not quietly:
                 self._raise_failure("Its ticks are stored, and their samples wait")
         return self.writer.head.commit.snapshot
-
-    def _save_checkpoint(self) -> None:
-        if self._checkpointed != self.writer.head.commit.snapshot:
-            save_checkpoint(self.writer, self._recorder)
-            self._checkpointed = self.writer.head.commit.snapshot
-        self._checkpointed_at = monotonic(), self.ledger.ticks
 
     def _raise_failure(self, consequence: str) -> None:
         if self.ledger.waiting.failure is not None and not self._unattended:
@@ -222,7 +208,7 @@ class Ingress:
             with self.closing_on_failure():
                 self._dirty |= self.writer.finish_compaction()
                 self.commit()
-                self._save_checkpoint()
+                self._checkpoints.save()
             self._closed = True
             self.writer.close(undo_creation=not keep_empty)
 

@@ -5,6 +5,7 @@ open the same one again. So each catalog has a name that is never used twice.
 """
 
 import fcntl
+import glob
 import os
 import secrets
 import tempfile
@@ -17,8 +18,8 @@ import duckdb
 
 from streamguard.core.files import draft_of, sync_folder
 from streamguard.store import sql
+from streamguard.store.head import CATALOG_LINK
 
-LINK = "catalog.duckdb"
 FOLDER = "catalogs"
 
 
@@ -28,6 +29,13 @@ def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     # Made only if a query outgrows memory. By default it would be in the working directory.
     config["temp_directory"] = f"{tempfile.gettempdir()}/streamguard-{secrets.token_hex(8)}"
     return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+
+
+def quick_hash(path: Path) -> int:
+    """What sql/parts/intact.sql checks a file by, eight times faster than by its SHA-256."""
+    with connect(threads=1) as connection:
+        name = sql.literal(glob.escape(str(path)))
+        return connection.execute(f"SELECT hash(content) FROM read_blob({name})").fetchall()[0][0]
 
 
 def new_name(snapshot: int) -> str:
@@ -51,9 +59,9 @@ def build(root: Path, name: str, values: Mapping[str, str]) -> None:
 
 
 def publish(root: Path, name: str) -> None:
-    draft = draft_of(root / LINK)
+    draft = draft_of(root / CATALOG_LINK)
     draft.symlink_to(name)
-    draft.replace(root / LINK)
+    draft.replace(root / CATALOG_LINK)
 
 
 @contextmanager

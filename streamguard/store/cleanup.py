@@ -6,17 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from streamguard.store import catalog
-from streamguard.store.head import Head
+from streamguard.store.head import Head, born
 from streamguard.store.tables import TABLES
 
 SCRATCH = "scratch"
 # Covers the moment between a reader's finding a catalog and its locking it.
 GRACE_SECONDS = 10.0
-
-
-def _born(path: Path | str) -> int:
-    """No snapshot before this one lists the file."""
-    return int(Path(path).name.partition("-")[0])
 
 
 class Cleanup:
@@ -29,11 +24,12 @@ class Cleanup:
         for draft in root.glob(".*.draft"):
             draft.unlink()
         snapshot = -1 if head is None else head.commit.snapshot
-        live = set() if head is None else {root / segment.path for segment in head.segments}
         for table in TABLES:
-            for path in (root / table).glob("[0-9]*-*.parquet"):
-                if path not in live:
-                    self._segments[path] = snapshot
+            live = {root / segment.path for segment in head.segments_of(table)} if head else set()
+            found = set((root / table).glob("[0-9]*-*.parquet"))
+            # A file that is not listed may be a listed one whose name was damaged.
+            if live <= found:
+                self._segments |= dict.fromkeys(found - live, snapshot)
         catalogs = sorted((root / catalog.FOLDER).glob("[0-9]*-*.duckdb"))
         for path, successor in zip(catalogs, [*catalogs[1:], *catalogs[-1:]], strict=True):
             if head is None or path != root / head.catalog:
@@ -52,9 +48,9 @@ class Cleanup:
                 for suffix in (".readers", ".duckdb.wal", ".duckdb"):
                     path.with_suffix(suffix).unlink(missing_ok=True)
                 del self._catalogs[path]
-        readable = [_born(path) for path in self._catalogs]
+        readable = [born(path) for path in self._catalogs]
         for path, removed_in in list(self._segments.items()):
-            born = _born(path)
-            if not any(born <= snapshot < removed_in for snapshot in readable):
+            first = born(path)
+            if not any(first <= snapshot < removed_in for snapshot in readable):
                 path.unlink(missing_ok=True)
                 del self._segments[path]

@@ -1,5 +1,6 @@
 """Merging small segments. Rows keep their snapshot numbers, so no snapshot changes."""
 
+from collections.abc import Container, Iterable
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,7 @@ import numpy as np
 
 from streamguard.core.arrow import concat, from_text, to_arrow
 from streamguard.store.head import Head, Segment
-from streamguard.store.segments import FULL_BYTES, read_segment, write_segment
-from streamguard.store.tables import REPLACED, TABLES
+from streamguard.store.segments import FULL_BYTES, Damage, write_segment
 
 # A row is rewritten about once for each factor of this in the size of its segment.
 FAN_IN = 12
@@ -21,22 +21,22 @@ class Merge(NamedTuple):
     merged: Segment
 
 
-def plan(head: Head) -> list[list[Segment]]:
+def plan(head: Head, tables: Iterable[str], damaged: Container[str]) -> list[list[Segment]]:
     """Runs of neighbouring segments that are worth merging now."""
+
+    def can_merge(segment: Segment) -> bool:
+        return segment.size < FULL_BYTES // 2 and segment.path not in damaged
+
     runs = []
-    for table in (table for table in TABLES if table not in REPLACED):
+    for table in tables:
         segments = head.segments_of(table)
-        for is_small, group in groupby(segments, _is_small):
+        for is_small, group in groupby(segments, can_merge):
             small = list(group) if is_small else []
             if small and small[-1] is not segments[-1]:
                 runs += _pieces(small)  # Nothing more will ever join these.
             elif small:
                 runs += _pieces(_due(small))
     return runs
-
-
-def _is_small(segment: Segment) -> bool:
-    return segment.size < FULL_BYTES // 2
 
 
 def _due(small: list[Segment]) -> list[Segment]:
@@ -63,10 +63,17 @@ def _pieces(run: list[Segment]) -> list[list[Segment]]:
     return [piece for piece in pieces if len(piece) > 1]
 
 
-def merge(root: Path, runs: list[list[Segment]], snapshot: int) -> list[Merge]:
+def merge(root: Path, runs: list[list[Segment]], snapshot: int, damage: Damage) -> list[Merge]:
+    """A run with a damaged segment is left as it is. The next plan goes around that one."""
     merges = []
     for run in runs:
-        rows = concat([read_segment(root, segment) for segment in run]).combine_chunks()
+        if (parts := damage.read_whole(run)) is None:
+            continue
+        # Only the latest commit's copy of the head is of use.
+        if run[0].table == "commits":
+            parts = [part.select(["sha256", "record", "snapshot"]) for part in parts]
+        rows = concat(parts).combine_chunks()
+        parts.clear()
         if run[0].table == "ticks":  # One symbol's prices side by side compress far better.
             rows = rows.take(to_arrow(np.argsort(from_text(rows["symbol"])[0], kind="stable")))
         depth = 1 + max(segment.merges for segment in run)

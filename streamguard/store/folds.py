@@ -13,7 +13,7 @@ import numpy as np
 from streamguard.core.times import parse_time
 from streamguard.spec.spec import Weights
 from streamguard.store import sql
-from streamguard.store.certificate import hash_batches, sealed
+from streamguard.store.certificate import describe, hash_batches, sealed
 from streamguard.store.snapshot import reading
 from streamguard.store.training_query import TrainingQuery, call_macro, in_utc, overlapping
 from streamguard.store.training_set import Rows, TrainingSet, training_set
@@ -62,6 +62,15 @@ class Fold:
         with self.selecting({}) as selection:
             return sealed(selection.claims, hash_batches(selection.batches()))
 
+    @cached_property
+    def short_certificate(self) -> dict[str, Any]:
+        """All of `certificate` that takes no pass over the rows: not their hash, or `left_out`."""
+        with reading(self.store_path, self.read_at) as latest:
+            pinned, cutoff = latest.earlier(self.snapshot), parse_time(self.cutoff)
+            claims = describe(pinned, cutoff, self.number, pinned.spec.weights, self.train_rows, {})
+        whole = sealed(claims, "")
+        return {key: whole[key] for key in whole if key not in ("content_sha256", "left_out")}
+
     @property
     def test(self) -> Rows:
         """The test rows that have matured so far."""
@@ -77,9 +86,8 @@ class Fold:
 
 def list_folds(root: Path, read_at: int | None = None, number: int | None = None) -> list[Fold]:
     with reading(root, read_at) as snapshot:
-        rows = snapshot.rows(
-            "reading/folds", snapshot.head.segments_of("folds"), number=sql.literal(number)
-        )
+        snapshot.require_intact(segments := snapshot.head.segments_of("folds"))
+        rows = snapshot.rows("reading/folds", segments, number=sql.literal(number))
     return [
         Fold(
             fold,

@@ -1,8 +1,10 @@
 """Delivering cleared folds to a named consumer: in order, and at least once."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +30,10 @@ class Progress(msgspec.Struct):
     done: int  # the number of the last fold that needs no delivery
     # Set by a rebuild, whose folds have other numbers: those up to this cutoff are done too.
     done_cutoff: int | None = None
+    check: str | None = None  # Format 1 has none.
+
+    def digest(self) -> str:
+        return sha256(msgspec.json.encode((self.name, self.done, self.done_cutoff)))[:16]
 
 
 def progress_path(root: Path, name: str) -> Path:
@@ -36,14 +42,16 @@ def progress_path(root: Path, name: str) -> Path:
 
 
 def read_progress(path: Path) -> Progress:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Progress)
-    except msgspec.DecodeError:
-        raise DamagedStore(f"{path} is damaged. Delete it to start that consumer anew") from None
+    with suppress(ValueError):
+        progress = msgspec.json.decode(path.read_bytes(), type=Progress)
+        if progress.check in (None, progress.digest()):
+            return progress
+    raise DamagedStore(f"{path} is damaged. Delete it, and that consumer starts at the latest fold")
 
 
 def write_progress(root: Path, progress: Progress) -> None:
     (root / FOLDER).mkdir(exist_ok=True)
+    progress.check = progress.digest()
     replace_durably(progress_path(root, progress.name), msgspec.json.encode(progress))
 
 
@@ -60,9 +68,12 @@ class Retrains:
         self._root, self._name, self._latest_only = root, name, latest_only
         self._path = progress_path(root, name)
         self._delivered: Fold | None = None
+        self._begin(start)
+
+    def _begin(self, start: int | None = None) -> None:
         if not self._path.exists():
             first = max(self._cleared(), 1) if start is None else start
-            write_progress(root, Progress(name, first - 1))
+            write_progress(self._root, Progress(self._name, first - 1))
 
     def __iter__(self) -> Iterator[Fold]:
         for fold in self.polls():
@@ -105,6 +116,7 @@ class Retrains:
         return read_head(self._root).commit.folds
 
     def _due(self) -> int | None:
+        self._begin()  # Its file is deleted to cure damage.
         cleared, progress = self._cleared(), read_progress(self._path)
         done = progress.done
         if progress.done_cutoff is not None and cleared > done:
@@ -144,7 +156,11 @@ class _Awaited:
 def carry_over(old: Path, new: Path) -> None:
     """Let the consumers of a store go on in its rebuild, with no cutoff delivered twice."""
     for path in (old / FOLDER).glob("*.json"):
-        name = read_progress(path).name
+        try:
+            name = read_progress(path).name
+        except DamagedStore:
+            logging.getLogger("streamguard").warning("%s is damaged, and is left behind", path)
+            continue
         done = [cutoff for root in (old, new) if (cutoff := _done_cutoff(root, name)) is not None]
         write_progress(new, Progress(name, 0, max(done, default=None)))
 
@@ -155,4 +171,11 @@ def _done_cutoff(root: Path, name: str) -> int | None:
     progress = read_progress(path)
     if progress.done_cutoff is not None or progress.done == 0:
         return progress.done_cutoff
-    return max((int(f.cutoff.astype(int)) for f in list_folds(root)[: progress.done]), default=None)
+    try:
+        folds = list_folds(root)[: progress.done]
+    except DamagedStore:  # Folds may then come twice, but none is passed over.
+        with suppress(DamagedStore):
+            cleared = read_head(root).ledger().folds
+            return cleared.last_cutoff if progress.done >= cleared.count else None
+        return None
+    return max((int(fold.cutoff.astype(int)) for fold in folds), default=None)

@@ -1,5 +1,6 @@
 """Segments to and from Parquet."""
 
+import logging
 import secrets
 from collections.abc import Iterator, Set
 from pathlib import Path
@@ -11,13 +12,15 @@ from streamguard.core.arrow import from_text, reader_of, to_arrow, to_numpy
 from streamguard.core.errors import DamagedStore
 from streamguard.core.files import write_durably
 from streamguard.spec.hours import Calendar
-from streamguard.store.head import Head, Segment, sha256
+from streamguard.store import catalog
+from streamguard.store.head import Head, Segment, checked_contents, salvage_advice, sha256
 from streamguard.store.tables import TIME_COLUMN
 from streamguard.ticks.schema import STORED, TEXT
 
 # In memory. Staged rows are written out at this size, and such a segment is never rewritten.
 FULL_BYTES = 16 << 20
 _ROW_GROUP = 1 << 17
+_QUICK_HASH_BYTES = 1 << 20  # A query checks a smaller file by its SHA-256 in 2 ms.
 _NAMED_SYMBOLS = 8  # More would swell head.json, and rule out few readers.
 _WORDS = (*(name for name, type in STORED.items() if type == TEXT), "outcome", "cause")
 _FILTERED = ("symbol", "time", "t0", "known_time", "snapshot")
@@ -58,6 +61,7 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
     write_durably(root / path, contents)
     times = to_numpy(rows[TIME_COLUMN[name]]) if name in TIME_COLUMN else None
     symbols = from_text(rows["symbol"])[1] if name == "ticks" else []
+    is_large = name == "samples" and len(contents) >= _QUICK_HASH_BYTES
     return Segment(
         path=path,
         sha256=sha256(contents),
@@ -69,18 +73,36 @@ def write_segment(root: Path, name: str, rows: pa.Table, snapshot: int, merges: 
         last_time=None if times is None else int(times.max()),
         merges=merges,
         symbols=symbols if len(symbols) <= _NAMED_SYMBOLS else [],
+        quick_hash=catalog.quick_hash(root / path) if is_large else None,
     )
 
 
-def checked_contents(root: Path, segment: Segment) -> bytes:
-    path = root / segment.path
-    try:
-        contents = path.read_bytes()
-    except FileNotFoundError:
-        raise DamagedStore(f"{path} is missing") from None
-    if sha256(contents) != segment.sha256:
-        raise DamagedStore(f"{path} is damaged: it does not match the hash in its commit")
-    return contents
+class Damage(dict[str, str]):
+    """For work that must go on without them: the damaged segments met so far, and each fault."""
+
+    def __init__(self, root: Path, with_advice: bool = True) -> None:
+        self._root, self._left_out = root, "" if with_advice else salvage_advice(root)
+
+    def read(self, segment: Segment) -> pa.Table | None:
+        if segment.path not in self:
+            try:
+                return read_segment(self._root, segment)
+            except DamagedStore as error:
+                self[segment.path] = str(error)
+                logging.getLogger("streamguard").warning(
+                    "%s", str(error).removesuffix(self._left_out)
+                )
+        return None
+
+    def require(self, segment: Segment) -> pa.Table:
+        if (rows := self.read(segment)) is None:
+            raise DamagedStore(self[segment.path])
+        return rows
+
+    def read_whole(self, segments: list[Segment]) -> list[pa.Table] | None:
+        """The rows of each segment, or None if any is damaged."""
+        tables = [self.read(segment) for segment in segments]
+        return None if any(rows is None for rows in tables) else tables
 
 
 def read_segment(root: Path, segment: Segment) -> pa.Table:
@@ -107,15 +129,19 @@ def read_table(
     for segment in head.segments_of(name):
         in_range = segment.first_snapshot <= last and segment.last_snapshot > after
         if in_range and segment.may_hold(symbols):
-            rows = read_segment(root, segment)
-            snapshots = to_numpy(rows["snapshot"])
-            wanted = (snapshots > after) & (snapshots <= last)
-            if wanted.any():
-                yield (rows if wanted.all() else rows.filter(to_arrow(wanted))).combine_chunks()
+            rows = added_by(read_segment(root, segment), after, last)
+            if len(rows):
+                yield rows
 
 
-def read_symbol(root: Path, segment: Segment, symbol: str) -> pa.Table:
-    rows = read_segment(root, segment)
+def added_by(rows: pa.Table, after: int, last: int) -> pa.Table:
+    """Those of a segment's rows that snapshots `after + 1` to `last` added."""
+    snapshots = to_numpy(rows["snapshot"])
+    wanted = (snapshots > after) & (snapshots <= last)
+    return (rows if wanted.all() else rows.filter(to_arrow(wanted))).combine_chunks()
+
+
+def of_symbol(rows: pa.Table, symbol: str) -> pa.Table:
     positions, symbols = from_text(rows["symbol"])
     return rows.filter(to_arrow(positions == (symbols.index(symbol) if symbol in symbols else -1)))
 

@@ -13,7 +13,14 @@ import msgspec
 from streamguard.core.errors import DamagedStore, InputError
 from streamguard.spec.spec import Spec
 from streamguard.store import catalog, sql
-from streamguard.store.head import Commit, Head, Segment, read_head
+from streamguard.store.head import (
+    Commit,
+    Head,
+    Segment,
+    checked_contents,
+    read_head,
+    salvage_advice,
+)
 
 if TYPE_CHECKING:
     from streamguard.spec.hours import Calendar
@@ -44,6 +51,8 @@ class Snapshot:
     def bindings(self, segments: Iterable[Segment] | None = None) -> dict[str, str]:
         sessions = self.head.segments_of("sessions")
         chosen = self.head.segments if segments is None else [*segments, *sessions]
+        if self.sha256 != self.head.sha256:  # Some of an earlier snapshot's may be gone.
+            chosen = [segment for segment in chosen if segment.table != "open_labels"]
         return sql.bindings(self.root, self.spec, self.commit, chosen)
 
     @contextmanager
@@ -58,14 +67,19 @@ class Snapshot:
                     connection.execute(sql.definitions(wanted, self.bindings(segments)))
                 yield connection
             except duckdb.Error as error:
-                if any(segment.path in str(error) for segment in self.head.segments):
-                    raise DamagedStore(f"{error}\nRun: streamguard verify {self.root}") from None
+                for segment in self.head.segments:
+                    if segment.path in str(error):
+                        self.require_intact([segment])
                 if "'-(TIMESTAMPTZ_NS, TIMESTAMPTZ_NS)'" in str(error):
                     raise InputError(
                         "DuckDB cannot subtract times that have nanoseconds. Write "
                         "epoch_ns(t1) - epoch_ns(t0), or t1::TIMESTAMPTZ - t0::TIMESTAMPTZ"
                     ) from None
                 raise InputError(str(error)) from None
+
+    def require_intact(self, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            checked_contents(self.root, segment)
 
     def rows(
         self, name: str, segments: Iterable[Segment] | None = None, **values: str
@@ -81,9 +95,12 @@ class Snapshot:
             raise InputError(f"there is no snapshot {number}; the latest is {self.commit.snapshot}")
         commits = self.head.segments_of("commits")
         near = [s for s in commits if s.first_snapshot <= number <= s.last_snapshot]
+        self.require_intact(near)
         found = self.rows("reading/commit", near, number=sql.literal(number))
         if not found:
-            raise DamagedStore(f"{self.root} has lost the commit of snapshot {number}")
+            raise DamagedStore(
+                f"the commit of snapshot {number} is lost. {salvage_advice(self.root)}"
+            )
         digest, record = found[0]
         return Snapshot(self.root, self.head, msgspec.json.decode(record, type=Commit), digest)
 

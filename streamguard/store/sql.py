@@ -10,11 +10,13 @@ import glob
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from string import Template
 
+from streamguard.core.times import SECOND
 from streamguard.spec.spec import Spec, Weights
-from streamguard.store.head import Commit, Segment
+from streamguard.store.head import Commit, Segment, salvage_advice
 from streamguard.store.tables import TABLES, columns_of
 from streamguard.ticks import codes
 from streamguard.ticks.schema import shown_for
@@ -22,6 +24,8 @@ from streamguard.ticks.schema import shown_for
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package, and a checkout has it at the top.
 FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql").is_dir() else _PACKAGE.parent / "sql"
+# Each query of the ticks checks this many bytes of their newest rows, which takes about 0.1 s.
+CHECKED_TICK_BYTES = 256 << 20
 _INNERMOST_PART = re.compile(r"\{\{(\w+)(?::((?:(?!\{\{).)*?))?\}\}", re.DOTALL)
 
 
@@ -39,11 +43,27 @@ def identifier(name: str) -> str:
 
 def render(name: str, values: Mapping[str, str]) -> str:
     """The text of sql/NAME.sql. Values go in last and once, so a user's text is never expanded."""
-    return Template(_with_parts(name, values["has_hours"] == "true")).substitute(values)
+    return Template(_expanded(_text(name), values["has_hours"] == "true")).substitute(values)
 
 
 def definitions(names: list[str], values: Mapping[str, str]) -> str:
-    return "".join(render(f"catalog/{name}", values) for name in names)
+    """Views and macros, in which `$stored_TABLE` fails if one of the table's files is damaged.
+
+    Those that check only the files that they need read `$unchecked_TABLE`.
+    """
+    checked = {**values, **{f"unchecked_{table}": values[f"stored_{table}"] for table in TABLES}}
+    for table in (table for table in TABLES if values[f"hashes_of_{table}"] != "''"):
+        intact = Template(_expanded(f"{{{{intact: {table}; true}}}}", False)).substitute(values)
+        checked[f"stored_{table}"] = f"(FROM {values[f'stored_{table}']} WHERE {intact})"
+    # Defining such a view looks for no file, so it is quick and works when one is missing.
+    return "".join(
+        re.sub(
+            r"\A\s*CREATE VIEW \w+",
+            r"\g<0> WITH (defer_binding)",
+            render(f"catalog/{name}", checked),
+        )
+        for name in names
+    )
 
 
 def catalog_names() -> list[str]:
@@ -56,14 +76,13 @@ def _text(name: str) -> str:
 
 
 @cache
-def _with_parts(name: str, has_hours: bool) -> str:
+def _expanded(text: str, has_hours: bool) -> str:
     def insert(match: re.Match[str]) -> str:
         arguments = (match[2] or "").split(";")
         special = has_hours and (FOLDER / "parts" / "hours" / f"{match[1]}.sql").exists()
         part = _text(f"parts/{'hours/' if special else ''}{match[1]}").strip()
         return re.sub(r"\$(\d)", lambda number: arguments[int(number[1]) - 1].strip(), part)
 
-    text = _text(name)
     while _INNERMOST_PART.search(text):
         text = _INNERMOST_PART.sub(insert, text)
     return text
@@ -71,10 +90,10 @@ def _with_parts(name: str, has_hours: bool) -> str:
 
 def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]) -> dict[str, str]:
     """The values that the .sql files may use. `$stored_TABLE` is a table as of the commit."""
-    by_table: dict[str, list[str]] = {table: [] for table in TABLES}
+    by_table: dict[str, list[Segment]] = {table: [] for table in TABLES}
     for segment in segments:
         if segment.first_snapshot <= commit.snapshot:
-            by_table[segment.table].append(segment.path)
+            by_table[segment.table].append(segment)
     folder = f"coalesce(getvariable('streamguard_root'), {literal(glob.escape(str(root)))})"
     values: dict[str, str | float | None] = {
         "horizon": spec.horizon,
@@ -86,20 +105,33 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         "next_test_start": commit.next_test_start,
         "waiting_from": commit.waiting_from,
     }
-    return (
-        {name: literal(value) for name, value in values.items()}
-        | weight_bindings(spec.weights)
-        | {"has_hours": "true" if spec.hours else "false"}
-        | {
-            f"{codes.KINDS[kind]}_fields": ", ".join(shown_for(kind))
-            for kind in (codes.QUOTE, codes.TRADE)
-        }
-        | {"reasons": f"[{', '.join(map(literal, codes.REASONS[1:]))}]"}
-        | {
-            f"stored_{table}": _stored(folder, paths, columns_of(table, spec), commit.snapshot)
-            for table, paths in by_table.items()
-        }
+    bound = {name: literal(value) for name, value in values.items()} | weight_bindings(spec.weights)
+    bound |= {
+        "has_hours": "true" if spec.hours else "false",
+        "reasons": f"[{', '.join(map(literal, codes.REASONS[1:]))}]",
+        "cure": literal(salvage_advice(root)),
+    }
+    for kind in (codes.QUOTE, codes.TRADE):
+        bound[f"{codes.KINDS[kind]}_fields"] = ", ".join(shown_for(kind))
+    for table, own in by_table.items():
+        bound[f"stored_{table}"] = _stored(folder, own, columns_of(table, spec), commit.snapshot)
+        checked = _newest(own, CHECKED_TICK_BYTES) if table == "ticks" else own
+        bound[f"files_of_{table}"] = _files(folder, checked)
+        # Each catalog holds these several times, so they are cut to what tells chance damage.
+        quick = (f"{s.path[-12:-8]}{s.quick_hash % 10**9}" for s in checked if s.quick_hash)
+        bound[f"quick_hashes_of_{table}"] = literal(" ".join(quick))
+        hashes = (f"{s.path[-12:-8]}{s.sha256[:8]}" for s in checked)
+        bound[f"hashes_of_{table}"] = literal(" ".join(hashes))
+    spans = (
+        f"{(s.first_time or 0) // SECOND}:{(s.last_time or 0) // SECOND}"
+        for s in by_table["samples"]
     )
+    return bound | {"spans_of_samples": literal(" ".join(spans))}
+
+
+def _newest(segments: list[Segment], size: int) -> list[Segment]:
+    totals = accumulate(segment.size for segment in reversed(segments))
+    return segments[-max(sum(total <= size for total in totals), 1) :]
 
 
 def weight_bindings(weights: Weights) -> dict[str, str]:
@@ -111,16 +143,20 @@ def weight_bindings(weights: Weights) -> dict[str, str]:
     }
 
 
-def _stored(folder: str, paths: list[str], columns: dict[str, str], snapshot: int) -> str:
-    if not paths:
+def _files(folder: str, segments: list[Segment]) -> str:
+    paths = literal(" ".join(segment.path for segment in segments))
+    return f"[{folder} || '/' || f FOR f IN string_split({paths}, ' ')]"
+
+
+def _stored(folder: str, segments: list[Segment], columns: dict[str, str], snapshot: int) -> str:
+    if not segments:
         nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in columns.items())
         return f"(SELECT {nulls} WHERE false)"
     schema = ", ".join(
         f"{literal(name)}: {{name: {literal(name)}, type: '{kind}', default_value: NULL}}"
         for name, kind in columns.items()
     )
-    files = f"[{folder} || '/' || f FOR f IN string_split({literal(' '.join(paths))}, ' ')]"
     return (
-        f"(SELECT * FROM read_parquet({files}, schema = MAP {{{schema}}}, "
+        f"(SELECT * FROM read_parquet({_files(folder, segments)}, schema = MAP {{{schema}}}, "
         f"hive_partitioning = false) AS stored WHERE stored.snapshot <= {snapshot})"
     )

@@ -15,7 +15,7 @@ from streamguard.spec.spec import Spec
 from streamguard.store import corrections
 from streamguard.store.corrections import Arrays, Corrections
 from streamguard.store.head import Segment
-from streamguard.store.segments import read_segment, read_symbol
+from streamguard.store.segments import Damage, of_symbol
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.prices import price_source, stands
@@ -29,17 +29,27 @@ _GROUPS = (
 
 
 class TickWindows:
-    def __init__(self, root: Path, spec: Spec, segments: Callable[[], list[Segment]]) -> None:
-        self._root, self._spec, self._segments = root, spec, segments
+    def __init__(
+        self,
+        root: Path,
+        spec: Spec,
+        segments: Callable[[], list[Segment]],
+        damage: Damage | None = None,
+        replayed: Corrections | None = None,
+    ) -> None:
+        """`replayed` stands in for stored corrections that are damaged."""
+        self._spec, self._segments = spec, segments
+        self._damage = Damage(root) if damage is None else damage
         self._recent: dict[str, tuple[int, Arrays]] = {}  # all that there is from that time on
         self._fetched: dict[str, tuple[int, int, Arrays]] = {}
-        self.read_corrections()
+        self.corrections = replayed or self.read_corrections()
 
-    def read_corrections(self) -> None:
+    def read_corrections(self) -> Corrections:
         self.corrections = Corrections()
         for segment in self._segments():
             if segment.table in corrections.TABLES:
-                self.corrections.add(segment.table, read_segment(self._root, segment))
+                self.corrections.add(segment.table, self._damage.require(segment))
+        return self.corrections
 
     def extend(self, symbol: str, stored: pa.Table, complete_from: int) -> None:
         """Add a symbol's new rows. Before the first, it had none from `complete_from` on."""
@@ -56,7 +66,10 @@ class TickWindows:
             self._recent[symbol] = before, _between(arrays, before, None)
 
     def read(self, symbol: str, start: int, end: int) -> Arrays:
-        """Updates, trades and values with `start <= time < end`, as features see them."""
+        """Updates, trades and values with `start <= time < end`, as features see them.
+
+        It raises `DamagedStore` if a damaged segment may hold some.
+        """
         return self.corrections.applied(symbol, self._stored(symbol, start, end))
 
     def _stored(self, symbol: str, start: int, end: int) -> Arrays:
@@ -78,14 +91,17 @@ class TickWindows:
         self._fetched.clear()
 
     def _fetch(self, symbol: str, start: int, end: int) -> Arrays:
-        parts = [
-            self._arrays(read_symbol(self._root, segment, symbol))
+        near = [
+            segment
             for segment in self._segments()
             if segment.table == "ticks"
             and segment.may_hold({symbol})
             and (segment.last_time or 0) >= start
             and (segment.first_time or 0) < end
         ]
+        for segment in (segment for segment in near if segment.path in self._damage):
+            self._damage.require(segment)  # It fails before the others are read in vain.
+        parts = [self._arrays(of_symbol(self._damage.require(s), symbol)) for s in near]
         return _between(_in_order(_joined([self._arrays(None), *parts])), start, end)
 
     def _arrays(self, stored: pa.Table | None) -> Arrays:

@@ -23,7 +23,7 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(path, tmp_path, monkeypatc
     ticks = [tick | {"source": "s", "source_seq": n} for n, tick in enumerate(steady(0, 100))]
     unbroken = make_store(tmp_path / "unbroken", ticks)
     with monkeypatch.context() as patch, sg.Guard(path, sg.Spec.from_dict(SPEC)) as guard:
-        patch.setattr(compaction, "plan", lambda head: [])
+        patch.setattr(compaction, "plan", lambda *_: [])
         for start in range(0, 130, 10):
             guard.push(table(ticks[start : start + 10]))
             guard.commit()

@@ -259,14 +259,6 @@ def test_a_newer_format_is_refused(path):
         sg.open(path)
 
 
-def test_a_store_that_lost_its_head_is_not_overwritten(path):
-    make_store(path, steady(0, 50))
-    (path / "head.json").unlink()
-    with pytest.raises(sg.DamagedStore, match=r"head\.json is missing"):
-        sg.Guard(path)
-    assert list(path.glob("ticks/*.parquet"))
-
-
 def test_compaction_keeps_readers_snapshots_and_certificates(path, tmp_path, monkeypatch):
     monkeypatch.setattr(cleanup, "GRACE_SECONDS", 0)
     code = (
