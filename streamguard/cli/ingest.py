@@ -69,12 +69,11 @@ def _print_found(surveys: "list[Survey]") -> None:
         symbols = sorted(found.symbols)
         more = len(symbols) - _SYMBOLS_SHOWN
         kinds = {"quote": found.quotes, "trade": found.trades, "book message": found.book_messages}
-        kinds["external value"] = found.values
+        kinds |= {"external value": found.values, "adjustment": found.adjustments}
         facts = {
             "format": f"{found.format}, {counted(found.files, 'file')}",
-            "columns": ", ".join(
-                name if name == own else f"{name}={own!r}" for name, own in found.columns.items()
-            ),
+            "columns": _columns(found.columns),
+            "not read": ", ".join(map(repr, found.unread)),
             "clock": found.clock,
             "unit": found.unit,
             "zone": found.zone,
@@ -84,7 +83,17 @@ def _print_found(surveys: "list[Survey]") -> None:
             "quality": f"{found.crossed:,} crossed, {found.repeated:,} repeated stamps, "
             f"{found.out_of_order:,} out of order",
         }
-        print("".join(f"{name:<8} {text}\n" for name, text in facts.items()))
+        print("".join(f"{name:<8} {text}\n" for name, text in facts.items() if text))
+    if any(found.book_messages for found in surveys) and not any(f.snapshots for f in surveys):
+        print("note: the files have no snapshot, and changes to a book give no quote until one.")
+
+
+def _columns(columns: dict[str, str]) -> str:
+    """A book with its levels in columns is shown by its first level."""
+    depth = sum(name.startswith("bid:") for name in columns)
+    shown = {name.removesuffix(":1"): own for name, own in columns.items()}
+    names = [n if n == own else f"{n}={own!r}" for n, own in shown.items() if ":" not in n]
+    return ", ".join(names) + f", and so on for {depth} levels" * (depth > 0)
 
 
 def _print_ignored(counts: dict[str, int]) -> None:
@@ -117,9 +126,6 @@ def print_result(
             f"{', '.join(result.behind_folds)}. "
             "Ingest all symbols in one command, or with --refold, to have them in every fold."
         )
-    symbols = [symbol for found in result.found for symbol in found.symbols]
-    if reader.symbol and symbols and not any(s.endswith(reader.symbol.strip()) for s in symbols):
-        print("note: --symbol was not used, since the files have a column of symbols.")
     if spec is not None and not spec.features:
         print("note: the spec names no [features], so its samples have labels and no features.")
     head = read_head(store)

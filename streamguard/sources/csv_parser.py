@@ -67,12 +67,12 @@ def find_head(file: RawFile, rate: Callable[[list[str]], int], enough: int) -> C
     return CsvHead(number + 1, separator, cells(lines[number], separator), lines[number], sample)
 
 
-def first_row(file: RawFile, fewest_cells: int) -> CsvHead:
-    """The start of a vendor's table whose columns are known by position. A header is skipped."""
+def first_row(file: RawFile, fewest_cells: int, fewest_numbers: int = 2) -> CsvHead:
+    """The start of a table whose columns are known by position. A header is skipped."""
 
     def is_row(row: list[str]) -> bool:
         numbers = [cell for cell in row if re.fullmatch(r"[-+]?\d[-+\d.,:eE ]*", cell)]
-        return len(row) >= fewest_cells and len(numbers) >= 2
+        return len(row) >= fewest_cells and len(numbers) >= fewest_numbers
 
     head = find_head(file, is_row, enough=1)
     if head is None:

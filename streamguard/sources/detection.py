@@ -70,6 +70,8 @@ def detected_format(file: RawFile) -> Format:
     for candidate in _known().values():
         if candidate.detect(file):
             return candidate
+    if file.start[257:262] == b"ustar":
+        raise InputError("this is a tar archive. Unpack it first")
     raise unknown_format(
         "it has no magic number that is known, and is not UTF-8 text. Name another encoding as in "
         f'{option("encoding", "utf-16")}, or from a spreadsheet save it as "CSV UTF-8"'

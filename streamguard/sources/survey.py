@@ -17,7 +17,9 @@ _COUNTS = (
     "ticks",
     "trades",
     "book_messages",
+    "snapshots",
     "values",
+    "adjustments",
     "crossed",
     "repeated",
     "out_of_order",
@@ -28,6 +30,7 @@ _COUNTS = (
 class Survey:
     format: str = ""
     columns: dict[str, str] = field(default_factory=dict)  # plain name: the file's own
+    unread: dict[str, None] = field(default_factory=dict)  # the files' other columns, in order
     clock: str = ""
     unit: str = ""
     zone: str = ""
@@ -38,7 +41,9 @@ class Survey:
     ticks: int = 0
     trades: int = 0
     book_messages: int = 0
+    snapshots: int = 0  # among the book messages
     values: int = 0
+    adjustments: int = 0
     crossed: int = 0  # quotes whose bid is above their ask
     repeated: int = 0  # with the stamp and symbol of the quote, or the trade, before
     out_of_order: int = 0  # stamped earlier than the row before
@@ -47,19 +52,27 @@ class Survey:
 
     @property
     def quotes(self) -> int:
-        return self.ticks - self.trades - self.book_messages - self.values
+        return self.ticks - self.trades - self.book_messages - self.values - self.adjustments
 
-    def add(self, ticks: pa.Table, reader: TickReader, clock: str | None, unit: str | None) -> None:
-        """Count the next batch of one file."""
+    def describe(self, reader: TickReader, clock: str | None, unit: str | None) -> None:
+        """Note how the latest batch was read."""
         self.columns |= reader.found
+        own = {part for name in self.columns.values() for part in (name, *name.split(" + "))}
+        self.unread = {name: None for name in self.unread | reader.unread if name not in own}
         self.clock, self.unit = clock or reader.clock, unit or reader.stamps.spelling
         self.zone = reader.stamps.zone_used
+
+    def add(self, ticks: pa.Table) -> None:
+        """Count the next batch of one file."""
         self.ticks += len(ticks)
         kinds = values(ticks, "kind")
         self.trades += int(np.count_nonzero(kinds == codes.TRADE))
-        self.values += int(np.count_nonzero(kinds == codes.VALUE))
+        if "value" in ticks.column_names or "factor" in ticks.column_names:
+            self.values += int(np.count_nonzero(kinds == codes.VALUE))
+            self.adjustments += int(np.count_nonzero(kinds == codes.ADJUSTMENT))
         if "is_snapshot" in ticks.column_names:
             self.book_messages += len(ticks) - ticks["is_snapshot"].null_count
+            self.snapshots += int(np.count_nonzero(values(ticks, "is_snapshot")))
         if "bid" in ticks.column_names:
             bid, ask = (to_numpy(ticks[side], null=np.nan) for side in ("bid", "ask"))
             self.crossed += int(np.count_nonzero(ask[bid > ask] > 0))
@@ -102,6 +115,7 @@ def combined(surveys: Iterable[Survey]) -> list[Survey]:
                 setattr(total, name, getattr(total, name) + getattr(one, name))
             total.first, total.last = min(total.first, one.first), max(total.last, one.last)
             total.symbols |= one.symbols
+            total.unread = total.unread | one.unread
         elif one.ticks:
             totals[key] = replace(one, symbols=set(one.symbols))
     return list(totals.values())

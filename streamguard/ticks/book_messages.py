@@ -50,22 +50,30 @@ def _flat_levels(column: pa.Array) -> pa.Array:
     pairs = convert(column, pa.list_(pa.list_(pa.float64(), 2)), "a list of [price, size]")
     counts = to_numpy(pairs.value_lengths())
     offsets = np.concatenate([[0], np.cumsum(counts)])
-    if counts.max() > MAX_BOOK_LEVELS:
-        raise RowError(int(counts.argmax()), f"it is over the limit of {MAX_BOOK_LEVELS:,} levels")
     each = pairs.flatten()
     flat = to_numpy(each.values.slice(2 * each.offset, 2 * len(each)), null=np.nan)
-    prices, sizes = flat[::2], flat[1::2]
+    if each.null_count:
+        flat = np.where(present(each).repeat(2), flat, np.nan)
+    return checked_side(flat, offsets, present(pairs))
+
+
+def checked_side(flat: Array, offsets: Array, valid: Array | None = None) -> pa.Array:
+    """A side in streamguard's own layout, from prices and sizes in turn and each row's first."""
+    counts, prices, sizes = np.diff(offsets), flat[::2], flat[1::2]
+    if counts.max() > MAX_BOOK_LEVELS:
+        raise RowError(int(counts.argmax()), f"it is over the limit of {MAX_BOOK_LEVELS:,} levels")
     # The extremes settle nearly every batch, and cost far less than a test of each level.
     least, most = flat.min(initial=1), flat.max(initial=1)
     is_sound = least >= SMALLEST_PRICE or (least == 0 and prices.min() >= SMALLEST_PRICE)
-    if each.null_count or not (is_sound and most <= LARGEST_NUMBER):
-        sound = present(each) & (prices >= SMALLEST_PRICE) & (sizes >= 0)
+    if not (is_sound and most <= LARGEST_NUMBER):
+        sound = (prices >= SMALLEST_PRICE) & (sizes >= 0)
         sound &= np.maximum(prices, sizes) <= LARGEST_NUMBER
         if not sound.all():
             row = int(np.searchsorted(offsets, sound.argmin(), side="right")) - 1
             raise RowError(row, "a level needs a price above 0 and a size of 0 or more")
     starts = to_arrow((2 * offsets).astype(np.int32))
-    return pa.ListArray.from_arrays(starts, to_arrow(flat), mask=pairs.is_null())
+    absent = None if valid is None else to_arrow(~valid)
+    return pa.ListArray.from_arrays(starts, to_arrow(flat), mask=absent)
 
 
 def mark_messages(ticks: dict[str, pa.Array]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -23,6 +23,7 @@ from streamguard.core.arrow import (
 from streamguard.core.casting import convert, first_failing_row, first_text, shown
 from streamguard.core.errors import InputError, RowError, option, suggestion
 from streamguard.core.times import EARLIEST, LATEST, SECOND, UNITS
+from streamguard.ticks.fields import words_of
 
 EPOCH_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 LOCAL_TIME = pa.timestamp("ns")  # on the clock of a zone that is named elsewhere
@@ -30,8 +31,9 @@ DATE_ORDERS = ("dmy", "mdy")
 # An epoch number shows its unit by its size, if it stands for a year from 1973 to 2200.
 _EARLIEST_INFERRED = 10**8 * SECOND
 
+NUMERAL = r"[-+]?\d*[.,]?\d+\.?([eE][-+]?\d+)?"
 _SPELLED_TIME = (
-    r"(?i)^(?P<date>.+?)(?:[T ,_]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?i)^(?P<date>.+?)(?:[T ,_D]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
     r"\s*(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
@@ -42,7 +44,17 @@ _COMPACT_TIME = (
 _SPREADSHEET_DAYS = range(25_569, 73_051)  # 1970 to 2100
 _ISO_DIGITS = b"0000-00-00T00:00:00.000000000"
 _FIXED_ZONE = r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?"
-_DATE_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_DATE_FORMATS: tuple[str, ...] = (
+    "%Y %m %d",
+    "%Y%m%d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%d %b %y",
+)
+_DATE_FORMATS += ("%d%b%Y",)
+_YEAR_FIRST = r"\d{4}([-./])\d\d\1\d\d[DT _]\d\d:\d\d.*"
 
 
 @dataclass
@@ -55,6 +67,9 @@ class TimeParser:
     one_unit: bool = False  # Refuse what looks like another unit, even though `unit` is given.
     spelling: str = "timestamps"  # in words, how the column was written
     zone_used: str = "UTC"
+    has_local: bool = False  # Some times had no offset.
+    has_absolute: bool = False  # Some had an offset, or were epoch numbers.
+    used: set[str] = field(default_factory=set)  # the options that made a difference
     _inferred_unit: str | None = None
 
     def __post_init__(self) -> None:
@@ -66,7 +81,7 @@ class TimeParser:
                 raise InputError(f"unknown {name} {value!r}. {suggestion(value, choices)}")
         if self.zone is not None and _offset(self.zone, whole_text=True) is None:
             try:
-                ZoneInfo(self.zone)
+                ZoneInfo(_named_zone(self.zone)[0])
             except (KeyError, ValueError, OSError):
                 raise InputError(
                     f"unknown time zone {self.zone!r}. Name one like America/New_York or UTC-05:00"
@@ -81,7 +96,7 @@ class TimeParser:
             return pa.nulls(len(column), TIME)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             times = self._from_timestamps(column)
-        elif pa.types.is_integer(column.type) and not self._is_compact(column):
+        elif pa.types.is_integer(column.type) and not self.is_compact(column):
             times = self._from_epoch(convert(column, pa.int64(), "a time"))
         else:
             times = self._from_text(convert(column, pa.string(), "a time"))
@@ -91,30 +106,54 @@ class TimeParser:
             raise RowError(row, f"the time {shown(column, row)} is not between 1900 and 2200")
         return times
 
-    def _is_compact(self, column: pa.Array) -> bool:
+    def days(self, column: pa.Array) -> Array:
+        """Days since the epoch, from a column of dates."""
+        if column.null_count:
+            raise RowError(int(present(column).argmin()), "its date is empty")
+        if pa.types.is_timestamp(column.type):
+            column = pc.local_timestamp(column)
+        if pa.types.is_temporal(column.type):
+            return to_numpy(convert(column, pa.date32(), "a date")).astype(np.int64)
+        positions, words = words_of(column)
+        days = self._days([re.sub(r"[T ]0?0:00.*|(?<=^\d{8})\.0$", "", word) for word in words])
+        if None in days and (wrong := np.array([d is None for d in days])[positions]).any():
+            row = int(wrong.argmax())
+            raise RowError(row, f"its date {shown(column, row)} is not one like 2024-05-01")
+        return np.array([day or 0 for day in days])[positions]
+
+    def _note_local(self) -> None:
+        self.has_local, self.zone_used = True, self.zone or "UTC, since the times have no offset"
+        self.used.add("timezone")
+
+    def is_compact(self, column: pa.Array) -> bool:
         """Digits such as 202405011600 are a date, unless the column is known to be epoch time."""
         is_epoch = self.unit or self._inferred_unit
         return not is_epoch and re.fullmatch(_COMPACT_TIME, first_text(column)) is not None
 
     def _from_timestamps(self, column: pa.Array) -> pa.Array:
-        if getattr(column.type, "tz", None) is None:
-            self.zone_used = self.zone or "UTC, since the times have no offset"
-        if getattr(column.type, "tz", None) is None and self.zone is not None:
-            return self._localized(convert(column, pa.timestamp("ns"), "a time"))
+        if getattr(column.type, "tz", None) is not None:
+            self.has_absolute = True
+        else:
+            self._note_local()
+            if self.zone is not None:
+                return self._localized(convert(column, pa.timestamp("ns"), "a time"))
         return convert(column, TIME, "a time between 1900 and 2200")
 
     def _localized(self, naive: pa.Array) -> pa.Array:
         values, valid = to_numpy(naive), present(naive) if naive.null_count else None
-        if (offset := _steady_offset(str(self.zone), values)) is not None:
+        zone, ahead = _named_zone(str(self.zone))
+        values = values - ahead if ahead else values
+        if (offset := _steady_offset(zone, values)) is not None:
             return to_arrow(values - offset, TIME, valid)
 
         def localize(part: pa.Array) -> pa.Array:
-            return pc.assume_timezone(part, self.zone).cast(TIME)
+            return pc.assume_timezone(part, zone).cast(TIME)
 
+        shifted = to_arrow(values, LOCAL_TIME, valid)
         try:
-            return localize(naive)
+            return localize(shifted)
         except pa.ArrowInvalid:
-            row = first_failing_row(naive, localize)
+            row = first_failing_row(shifted, localize)
             raise RowError(
                 row,
                 f"{shown(naive, row)} is not one instant in {self.zone}, because the clocks "
@@ -139,14 +178,17 @@ class TimeParser:
         ):
             raise RowError(int(values.argmin()), _wrong_unit(int(values.min()), unit))
         self._inferred_unit, self.spelling = unit, f"epoch {EPOCH_UNITS[unit]}"
+        self.has_absolute = True
+        self.used.add("time_unit")
         if size > 1:
             values = values * size + billionths // (SECOND // size)
         return to_arrow(values, TIME, valid)
 
     def _from_text(self, text: pa.Array) -> pa.Array:
-        if self._is_compact(text) and (iso := _compact_as_iso(text)) is not None:
+        if self.is_compact(text) and (iso := _compact_as_iso(text)) is not None:
             with suppress(pa.ArrowInvalid):
                 return self._from_timestamps(iso.cast(LOCAL_TIME))
+        text = _year_first_as_iso(text)
         # A cast that fails is slow, so each quick way is tried on one value first.
         probe = text[:1] if text.null_count == 0 else text.drop_null()[:1]
         for kind in (TIME, pa.timestamp("ns"), pa.int64()):
@@ -156,17 +198,12 @@ class TimeParser:
                 is_epoch = kind == pa.int64()
                 return self._from_epoch(parsed) if is_epoch else self._from_timestamps(parsed)
         text = pc.utf8_trim_whitespace(text)
-        if re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", probe[0].as_py().strip()):
+        if re.fullmatch(NUMERAL, probe[0].as_py().strip()):
             return self._from_decimals(text)
         return self._from_spelled(text)
 
     def _from_decimals(self, text: pa.Array) -> pa.Array:
-        # Exactly, since a float64 holds epoch seconds only to about 200 ns.
-        exact = convert(pc.replace_substring(text, ",", "."), pa.decimal256(60, 30), "a time")
-        whole_part = pc.floor(exact)
-        fraction = pc.subtract(exact, whole_part).cast(pa.float64())
-        billionths = np.rint(to_numpy(fraction) * 1e9).astype(np.int64)
-        return self._from_epoch(convert(whole_part, pa.int64(), "a time"), billionths)
+        return self._from_epoch(*split_decimals(text))
 
     def _from_spelled(self, text: pa.Array) -> pa.Array:
         parts = pc.extract_regex(text, _SPELLED_TIME)
@@ -192,7 +229,8 @@ class TimeParser:
         times = local - looked_up("zone", lambda words: [_offset(word) for word in words])
         naive = valid & (to_numpy(pc.utf8_length(parts.field("zone"))) == 0)
         if naive.any():
-            self.zone_used = self.zone or "UTC, since the times have no offset"
+            self._note_local()
+        self.has_absolute |= bool((valid & ~naive).any())
         if self.date_order is not None:
             self.spelling = f"dates in the order {self.date_order}"
         if self.zone is not None:
@@ -204,12 +242,14 @@ class TimeParser:
         """Days since the epoch, or None for what is no date."""
         year_last = {d: re.fullmatch(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})", d) for d in dates}
         for match in filter(None, year_last.values()):
+            self.used.add("date_order")
             if self.date_order is None and (int(match[1]) > 12 or match[2] == "."):
                 self.date_order = "dmy"
             elif self.date_order is None and int(match[3]) > 12:
                 self.date_order = "mdy"
         days = []
-        for text, spelled in year_last.items():
+        for text in dates:
+            spelled = year_last[text]
             formats: tuple[str, ...] = _DATE_FORMATS
             if spelled:
                 if self.date_order is None and int(spelled[1]) != int(spelled[3]):
@@ -222,6 +262,15 @@ class TimeParser:
                 formats = (f"%m %d {year}" if self.date_order == "mdy" else f"%d %m {year}",)
             days.append(_parse_date(text, formats))
         return days
+
+
+def split_decimals(text: pa.Array) -> tuple[pa.Array, Array]:
+    """Whole parts and billionths. A float64 would hold epoch seconds only to about 200 ns."""
+    exact = convert(pc.replace_substring(text, ",", "."), pa.decimal256(60, 30), "a time")
+    whole_part = pc.floor(exact)
+    fraction = pc.subtract(exact, whole_part).cast(pa.float64())
+    billionths = np.rint(to_numpy(fraction) * 1e9).astype(np.int64)
+    return convert(whole_part, pa.int64(), "a time"), billionths
 
 
 def _parse_date(text: str, formats: tuple[str, ...]) -> int | None:
@@ -246,6 +295,12 @@ def _offset(zone: str, whole_text: bool = False) -> int | None:
     return int(f"{match[1]}1") * (hours * 60 + minutes) * 60 * SECOND if hours < 24 else None
 
 
+def _named_zone(zone: str) -> tuple[str, int]:
+    """A zone, and how far the clock is ahead of it. Forex brokers keep America/New_York+7."""
+    match = re.fullmatch(r"((?!Etc/).+/.+)([+-]\d\d?)", zone)
+    return (match[1], int(match[2]) * UNITS["h"]) if match else (zone, 0)
+
+
 def _steady_offset(zone: str, local: Array) -> int | None:
     """The zone's offset, if it is the same for all these times. That spares a look-up for each."""
     if (fixed := _offset(zone, whole_text=True)) is not None:
@@ -258,6 +313,24 @@ def _steady_offset(zone: str, local: Array) -> int | None:
     offsets = {moment.replace(fold=fold).utcoffset() for moment in moments for fold in (0, 1)}
     offset = offsets.pop()
     return None if offsets or offset is None else int(offset.total_seconds()) * SECOND
+
+
+def _year_first_as_iso(text: pa.Array) -> pa.Array:
+    """Times like 2018.12.23D07:09:37 respelled for Arrow's parser, if all start like the first."""
+    first = first_text(text)
+    if text.null_count or not re.fullmatch(_YEAR_FIRST, first) or first[4:11:6] in ("-T", "- "):
+        return text
+    offsets = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+    letters = np.frombuffer(text.buffers()[2], np.uint8)[offsets[0] : offsets[-1]].copy()
+    offsets = offsets - offsets[0]
+    if np.diff(offsets).min() < len("2018.12.23D07:09"):
+        return text
+    for at in (4, 7, 10):
+        places = offsets[:-1] + at
+        if (letters[places] != ord(first[at])).any():
+            return text
+        letters[places] = _ISO_DIGITS[at]
+    return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), pa.py_buffer(letters))
 
 
 def _compact_as_iso(text: pa.Array) -> pa.Array | None:
@@ -290,6 +363,11 @@ def _refuse_rows(text: pa.Array, wrong: Array) -> None:
 def _unit_of(value: int) -> str | None:
     fits = (u for u in EPOCH_UNITS if _EARLIEST_INFERRED <= value * UNITS[u] <= LATEST)
     return next(fits, None)
+
+
+def is_spreadsheet_day(column: pa.Array) -> bool:
+    days = re.match(r"\d+", first_text(column))
+    return days is not None and int(days[0]) in _SPREADSHEET_DAYS
 
 
 def _unknown_unit(value: int) -> str:

@@ -131,7 +131,9 @@ def test_options_say_what_a_file_does_not(path):
 
 def test_the_offset_of_whole_seconds_in_json_outranks_the_zone(path):
     data = json_lines(lambda t: t.strftime("%Y-%m-%dT%H:%M:%SZ"))
-    found = stored(path, "a.jsonl", data, timezone="Asia/Tokyo")
+    with pytest.raises(sg.InputError, match="no effect"):
+        stored(path, "a.jsonl", data, timezone="Asia/Tokyo")
+    found = stored(path, "a.jsonl", data)
     assert [row["time"] for row in found] == [row["time"] - 250 * 10**6 for row in EXPECTED]
 
 
@@ -249,6 +251,7 @@ BAD_FILES = {
     "bars.csv": ("time,symbol,close,volume\n2024-05-01 10:00,X,1,1\n", "bar_stamp="),
     "days.csv": (text("%Y-%m-%d").replace("time,", "date,"), "no time of day"),
     "hours.csv": (text("%H:%M:%S"), "line 2: .* time of day. Give date="),
+    "folder.tar": (bytes(257) + b"ustar" + bytes(250), "tar archive"),
     "empty.csv": ("", "empty"),
     "header-only.csv": (HEADER + "\n", "no ticks"),
     "utf16.csv": (CLEAN.encode("utf-16"), "UTF-8"),
@@ -366,7 +369,7 @@ def test_ingest_refuses_past_a_limit(path, tmp_path, monkeypatch, limit, ticks, 
 def test_one_mistyped_year_is_refused(path, tmp_path):
     ticks = steady(0, 200)
     ticks[50]["time"] += 365 * 86_400 * 10**9
-    with pytest.raises(sg.InputError, match=r"row 51: its time 2025-05-01.* far ahead"):
+    with pytest.raises(sg.InputError, match=r"row 52: .* steps back from 2025-05-01"):
         sg.ingest(path, as_parquet(tmp_path / "a.parquet", ticks))
 
 

@@ -32,7 +32,7 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, name, encoding)
 def test_an_encoding_leaves_binary_files_alone(tmp_path):
     write(tmp_path, {"a.csv": TEXT.encode("utf-16")})
     as_parquet(tmp_path / "b.parquet", steady(0, 1))
-    assert symbols(tmp_path, encoding="utf-16") == ["平安银行"] * ROWS + ["X"] * 2
+    assert symbols(tmp_path, encoding="utf-16", timezone="UTC") == ["平安银行"] * ROWS + ["X"] * 2
 
 
 @pytest.mark.parametrize(

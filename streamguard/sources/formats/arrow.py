@@ -24,7 +24,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
             parts = pa.ipc.open_stream(source)
         done = 0
         for table in _resized(parts, rows):
-            table = table.select(sorted(set(reader.locate(reader.names_in(table.schema)).values())))
+            table = table.select(reader.select(reader.names_in(table.schema)).positions)
             table.validate(full=True)  # Its buffers are used as they are, so damage could crash.
             yield Batch(table, numbered("row", done))
             done += len(table)
