@@ -1,7 +1,7 @@
 """Saving open labels at a cost that follows how many changed, and not how many there are.
 
 A commit may write only each symbol's oldest open label, and those that are new or newly censored.
-sql/catalog/open_labels.sql takes the latest row of each label from that oldest one on.
+sql/parts/open_labels.sql takes the latest row of each label from that oldest one on.
 """
 
 from collections.abc import Container

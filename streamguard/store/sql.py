@@ -46,6 +46,10 @@ def render(name: str, values: Mapping[str, str]) -> str:
     return Template(_expanded(_text(name), values["has_hours"] == "true")).substitute(values)
 
 
+def _part(call: str, values: Mapping[str, str]) -> str:
+    return Template(_expanded("{{" + call + "}}", False)).substitute(values)
+
+
 def definitions(names: list[str], values: Mapping[str, str]) -> str:
     """Views and macros, in which `$stored_TABLE` fails if one of the table's files is damaged.
 
@@ -53,7 +57,7 @@ def definitions(names: list[str], values: Mapping[str, str]) -> str:
     """
     checked = {**values, **{f"unchecked_{table}": values[f"stored_{table}"] for table in TABLES}}
     for table in (table for table in TABLES if values[f"hashes_of_{table}"] != "''"):
-        intact = Template(_expanded(f"{{{{intact: {table}; true}}}}", False)).substitute(values)
+        intact = _part(f"intact: {table}; true", values)
         checked[f"stored_{table}"] = f"(FROM {values[f'stored_{table}']} WHERE {intact})"
     # Defining such a view looks for no file, so it is quick and works when one is missing.
     return "".join(
@@ -122,6 +126,7 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         bound[f"quick_hashes_of_{table}"] = literal(" ".join(quick))
         hashes = (f"{s.path[-12:-8]}{s.sha256[:8]}" for s in checked)
         bound[f"hashes_of_{table}"] = literal(" ".join(hashes))
+    bound["stored_open_labels"] = _part("open_labels: $stored_open_labels", bound)
     spans = (
         f"{(s.first_time or 0) // SECOND}:{(s.last_time or 0) // SECOND}"
         for s in by_table["samples"]
