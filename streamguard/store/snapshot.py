@@ -51,7 +51,7 @@ class Snapshot:
     def bindings(self, segments: Iterable[Segment] | None = None) -> dict[str, str]:
         sessions = self.head.segments_of("sessions")
         chosen = self.head.segments if segments is None else [*segments, *sessions]
-        if self.sha256 != self.head.sha256:  # Some of an earlier snapshot's may be gone.
+        if self.commit.snapshot < self.head.commit.snapshot:  # Some of its own may be gone.
             chosen = [segment for segment in chosen if segment.table != "open_labels"]
         return sql.bindings(self.root, self.spec, self.commit, chosen)
 
