@@ -52,17 +52,19 @@ class Guard:
         heartbeat passes its `t0`.
         """
         self._ingress = open_ingress(store, spec)
+        self._reader = TickReader(time_unit="ns")
         if on_features is not None:
             self._ingress.start_serving(on_features)
 
-    def push(self, ticks: Any, refold: bool = False) -> None:
+    def push(self, ticks: Any, refold: bool = False, reader: TickReader | None = None) -> None:
         """Take plain ticks as Arrow, pandas or Polars: all of them, or none and an error.
 
-        `refold` clears again the folds whose cutoff these ticks come before.
+        `refold` clears again the folds whose cutoff these ticks come before. `reader` says what
+        the table does not. Give the same one each time, since it carries what it has seen.
         """
         if len(table := as_arrow(ticks)):
             way = Way("refold" if refold else "refuse")
-            self._ingress.admit(TickReader(time_unit="ns").read(table), way)
+            self._ingress.admit((reader or self._reader).read_whole(table), way)
             self._ingress.serve()
 
     def heartbeat(self, time: Any, symbols: Iterable[str]) -> None:

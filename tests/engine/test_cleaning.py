@@ -239,7 +239,7 @@ def test_a_factor_of_one_confirms_a_move(path, cleaning):
     confirmed = {"time": START + DAY * S - 3600 * S, "symbol": "X", "factor": 1.0}
     store = make_store(path, [confirmed, *three_days(0.4, 0.4)], OVERNIGHT | {"cleaning": cleaning})
     assert causes(store) == []
-    assert samples(store)[0]["ret"] == pytest.approx(-0.6, abs=0.001)
+    assert samples(store)[0]["momentum"] == pytest.approx(-0.6, abs=0.001)
 
 
 def test_an_adjustment_counts_once_and_never_behind_the_clock(path, tmp_path):
