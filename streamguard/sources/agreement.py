@@ -1,5 +1,6 @@
 """What the files of one command must agree on: their clocks, and how they name a symbol."""
 
+import unicodedata
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -46,11 +47,13 @@ class Agreement:
             self._claim_clock(is_known, file)
 
     def _claim_spelling(self, symbol: str, file: str) -> None:
-        other, other_file = self._spellings.setdefault(symbol.casefold(), (symbol, file))
+        folded = unicodedata.normalize("NFKC", symbol).casefold()
+        other, other_file = self._spellings.setdefault(folded, (symbol, file))
         if other != symbol:
             raise InputError(
-                f"{symbol!r} in {file} and {other!r} in {other_file} differ only in case, and "
-                "would be two symbols. Spell them alike, or if they are two, rename one"
+                f"{symbol!r} in {file} and {other!r} in {other_file} differ only in case or in "
+                "the form of a letter, and would be two symbols. "
+                "Spell them alike, or if they are two, rename one"
             )
         self._symbols.add(symbol)
 

@@ -70,9 +70,9 @@ def find_head(file: RawFile, rate: Callable[[list[str]], int], enough: int) -> C
 def first_row(file: RawFile, fewest_cells: int, fewest_numbers: int = 2) -> CsvHead:
     """The start of a table whose columns are known by position. A header is skipped."""
 
-    def is_row(row: list[str]) -> bool:
+    def is_row(row: list[str]) -> int:
         numbers = [cell for cell in row if re.fullmatch(r"[-+]?\d[-+\d.,:eE ]*", cell)]
-        return len(row) >= fewest_cells and len(numbers) >= fewest_numbers
+        return len(numbers) * (len(row) >= fewest_cells and len(numbers) >= fewest_numbers)
 
     head = find_head(file, is_row, enough=1)
     if head is None:

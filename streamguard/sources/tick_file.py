@@ -35,6 +35,7 @@ from streamguard.ticks.reader import TickReader
 from streamguard.ticks.venues import BestQuotes
 
 _FIRST_ROWS = 1000
+_NO_TICKS = "the file has no ticks"
 _DAYS_START_APART = 12 * UNITS["h"]
 
 
@@ -113,6 +114,8 @@ class TickFile:
         with blaming(raw):
             batches = reader.in_order(self._converted(raw, reader, lent, rows))
             first = next(batches, None)
+            if first is None and not self.format.may_be_empty:
+                raise InputError(_NO_TICKS)
             deque(batches if whole_file else (), maxlen=0)
         return reader, first
 
@@ -132,7 +135,7 @@ class TickFile:
                     leader.survey.describe(reader, self.format.clock, self.format.unit)
                     yield ticks
             if is_empty and not self.format.may_be_empty:
-                raise InputError("the file has no ticks")
+                raise InputError(_NO_TICKS)
 
     def _converted(
         self,

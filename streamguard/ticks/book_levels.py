@@ -79,8 +79,8 @@ def from_columns(ticks: dict[str, pa.Array], depth: int) -> Array:
             -1, 2
         )
         offsets = np.arange(count + 1) * depth
-        if not pairs[:, 0].min() > 0:  # An empty level has no price, or one of 0.
-            exists = (pairs[:, 0] != 0) & ~np.isnan(pairs[:, 0])
+        if not pairs[:, 0].min() > 0:
+            exists = ~_is_empty(pairs[:, 0], pairs[:, 1])
             pairs, offsets = pairs[exists], _offsets(exists)[offsets]
         sides[f"{side}s"] = pairs.reshape(-1), offsets
     has_levels = np.asarray(np.diff(sides["bids"][1] + sides["asks"][1]) > 0)
@@ -90,6 +90,11 @@ def from_columns(ticks: dict[str, pa.Array], depth: int) -> Array:
     ticks |= {name: checked_side(*side, is_message) for name, side in sides.items()}
     ticks["snapshot"] = to_arrow(is_message)
     return has_levels
+
+
+def _is_empty(prices: Array, sizes: Array) -> Array:
+    """A level that a book lacks has a price of 0, or neither a price nor a size."""
+    return np.asarray((prices == 0) | (np.isnan(prices) & ~(sizes > 0)))
 
 
 def _offsets(chosen: Array) -> Array:
@@ -108,28 +113,27 @@ def as_level_rows(ticks: dict[str, pa.Array], are_snapshots: bool) -> None:
     ticks["is_snapshot"] = (
         to_arrow(np.full(count, are_snapshots, np.int8)) if flags is None else flags
     )
+    is_snapshot = to_numpy(ticks["is_snapshot"]) == 1
+    for names in (("price", "size"), ("bid", "bid_size"), ("ask", "ask_size")):
+        if names[0] in ticks:
+            prices, sizes = (to_numpy(ticks[name], null=np.nan) for name in names)
+            _require_levels(prices, sizes, is_snapshot)
     if "price" in ticks:
-        sides, prices, sizes = (ticks.pop(name) for name in ("side", "price", "size"))
-        levels = to_numpy(ticks.get("level", prices))
-        ticks["level"] = to_arrow((levels + 1) * to_numpy(sides))
+        sides, given, size = to_numpy(ticks.pop("side")), ticks.pop("price"), ticks.pop("size")
+        ticks["level"] = to_arrow((to_numpy(ticks.get("level", given)) + 1) * sides)
         for name, sign in (("bid", 1), ("ask", -1)):
-            is_own = to_numpy(sides) == sign
-            ticks[name] = to_arrow(np.where(is_own, to_numpy(prices, null=np.nan), np.nan))
-            ticks[f"{name}_size"] = sizes
-    is_whole = to_numpy(ticks["is_snapshot"]) == 1
-    has_level = is_whole.copy()
-    for side in ("bid", "ask"):
-        prices, sizes = (to_numpy(ticks[name], null=np.nan) for name in (side, f"{side}_size"))
+            ticks[name], ticks[f"{name}_size"] = to_arrow(prices * (sides == sign)), size
+
+
+def _require_levels(prices: Array, sizes: Array, is_snapshot: Array) -> None:
+    is_small = prices.max() <= LARGEST_NUMBER and sizes.max() <= LARGEST_NUMBER
+    if not (is_small and prices.min() >= SMALLEST_PRICE and sizes.min() >= 0):
         sound = (prices >= SMALLEST_PRICE) & (sizes >= 0)
         sound &= np.maximum(prices, sizes) <= LARGEST_NUMBER
-        has_level |= sound
-        if not (fine := sound | np.isnan(prices) | (prices == 0)).all():
-            has_level &= fine
-            break
-    if not has_level.all():
-        raise RowError(
-            int(has_level.argmin()), "a level needs a price above 0 and a size of 0 or more"
-        )
+        sound |= is_snapshot & _is_empty(prices, sizes)
+        if not sound.all():
+            problem = "a level needs a price above 0 and a size of 0 or more"
+            raise RowError(int(sound.argmin()), problem)
 
 
 class LevelRows:

@@ -40,7 +40,7 @@ class EmptySideWatch:
         )
         if is_many and count >= _FEWEST_ASKED_ABOUT:
             carrying = (
-                "A price of 0 withdraws its side, so leave the cell empty where it has not changed"
+                "Only an empty cell is filled, from an earlier row: a price of 0 withdraws its side"
                 if were_carried
                 else f"If an empty side has not changed, give {option('empty_side', 'unchanged')}"
             )

@@ -44,6 +44,11 @@ class TableLayout:
     def positions(self) -> list[int]:
         return sorted(set(self.at.values()))
 
+    @property
+    def roles(self) -> dict[int, str]:
+        """The plain name at each position. A date that is the only stamp is the time."""
+        return {at: name for name, at in self.at.items()} | {self.at["time"]: "time"}
+
     def narrowed(self) -> "TableLayout":
         """For the table of only the columns that are read."""
         positions = self.positions

@@ -144,6 +144,12 @@ FILES = {
     "histdata": {"DAT_ASCII_EURUSD_T_202001.csv": "20200101 170000065,1.1212,1.1217,0\n" * 2},
     "csv": {"a.csv": "time,symbol,bid,ask\n" + "2024-05-01T13:00:00Z,X,1.5,1.6\n" * 2},
     "jsonl": {"a.jsonl": "".join(json.dumps(one) + "\n" for one in GOOD[2:4])},
+    "levels in rows": {"a.csv": "time,symbol,side,price,size,action\n"
+                       f"{START},X,b,9,1,snap\n{START},X,a,10,1,snap\n{START},X,b,9,0,set\n"},
+    "levels in columns": {"a.csv": "date,time,sym,ex,bp1,bv1,bp2,bv2,ap1,av1,ap2,av2\n"
+                          + "20240501,9:30:00.5,X,N,9,1,8,1,10,1,,\n" * 2},
+    "adjustments": {"a.csv": "time,symbol,bid,ask,factor\n"
+                    "2024.05.01D13:00:00,X,1,2,\n2024.05.01D14:00:00,X,,,0.5\n"},
 }  # fmt: skip
 
 

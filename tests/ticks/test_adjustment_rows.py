@@ -6,7 +6,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from support import START, S, quote, table
+from support import START, S, quote, samples, table
 from table_files import FORMATS, cells, read_files, refused, saved
 
 import streamguard as sg
@@ -120,3 +120,12 @@ def test_a_close_that_was_adjusted_by_subtraction_is_refused(tmp_path, subtracte
     with pytest.raises(sg.InputError, match='Give without="Adj Close"'):
         adjustments(tmp_path, lines)
     assert adjustments(tmp_path, lines, without="Adj Close") == {}
+
+
+def test_a_split_in_an_adjusted_close_reaches_no_label(path, tmp_path):
+    file = saved(tmp_path, "Date,Symbol,Close,Adj Close,Volume\n" + "".join(daily_bars(".6f")))
+    label = {"horizon": "2d", "max_gap": "3d"}
+    spec = sg.Spec.from_dict({"price": "trade", "sampling": {"every": "1d"}, "label": label})
+    sg.ingest(path, file, spec, reader=sg.TickReader(**DAILY))
+    returns = [row["ret"] for row in samples(path)]
+    assert len(returns) > 110 and max(map(abs, returns)) < 0.05

@@ -54,6 +54,8 @@ def test_a_bad_level_is_named(tmp_path):
     refused(saved(tmp_path, rows_of(header, "0 X,99,1,98,-2,101,3,102,4")), "line 2: a level needs")
     text = rows_of("side,price,size,action", "0 X,bid,99,1,snapshot", "1 X,bid,,1,update")
     refused(saved(tmp_path, text), "line 3: a level needs")
+    refused(saved(tmp_path, text.replace("update", "snapshot")), "line 3: a level needs")
+    refused(saved(tmp_path, rows_of(header, "0 X,,1,98,2,101,3,102,4")), "line 2: a level needs")
 
 
 def test_the_real_wide_book(path):

@@ -96,6 +96,10 @@ def test_typed_times_of_day(time):
     assert cells(sg.TickReader().read(pa.Table.from_pylist([row])), "time") == [START]
 
 
+def test_lost_seconds_are_seen_under_any_name(tmp_path):
+    refused(saved(tmp_path, quotes(*["2024-05-01 13:00"] * 4, header="Date")), "no seconds")
+
+
 def test_a_time_on_another_day_than_its_date_is_refused(tmp_path):
     file = saved(tmp_path, quotes("2024-05-01,1900-01-01 13:00:00", header="date,time"))
     refused(file, "reads as 1900-01-01T13:00:00Z, but the row's date is 2024-05-01")

@@ -130,6 +130,16 @@ def test_a_table_with_no_header(tmp_path):
     refused(bare, "names 2 columns, but line 1 has 3", header=["time", "price"], **symbol)
 
 
+def test_no_header_and_decimal_commas(tmp_path):
+    file = saved(tmp_path, "1714568400;90,5;1,25\n")
+    ticks = read_files(file, header="time,price,size", symbol="X")
+    assert cells(ticks, "time", "price", "size") == [(START, 90.5, 1.25)]
+
+
+def test_a_file_with_no_ticks_is_not_blamed_on_an_option(tmp_path):
+    refused(saved(tmp_path, "time,bid,ask\n"), "no ticks", symbol="X")
+
+
 def test_real_kraken_trades():
     ticks = read_files(need_data("kraken"), header="time,price,size", symbol="BCHEUR")
     assert (len(ticks), cells(ticks, "time", "size")[0]) == (148, (1672531436 * S, 1.1044842))

@@ -46,9 +46,8 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     }
     head.names = with_index_named(head.names, with_times, reader.columns)
     layout = reader.select(head.names)
-    # A column with two roles, such as a date that is the time, is typed for the first.
-    types = {at: _type_of(name, at, head) for name, at in reversed(list(layout.at.items()))}
-    columns = {at: (head.names[at], types[at]) for at in layout.positions}
+    roles = sorted(layout.roles.items())
+    columns = {at: (head.names[at], _type_of(name, at, head)) for at, name in roles}
     reader.note_used("decimal")
     return read_columns(file, head, columns, rows, reader.decimal)
 

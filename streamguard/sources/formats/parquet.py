@@ -21,7 +21,7 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
         schema = metadata.schema.to_arrow_schema()
         layout = reader.select(reader.names_in(schema))
         wanted = [schema.field(at).name for at in layout.positions]
-        words = [schema.field(at).name for name, at in layout.at.items() if holds_words(name)]
+        words = [schema.field(at).name for at, name in layout.roles.items() if holds_words(name)]
         table = pq.ParquetFile(
             source, metadata=metadata, read_dictionary=words, pre_buffer=False, buffer_size=1 << 20
         )
