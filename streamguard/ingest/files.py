@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamguard.core import limits
 from streamguard.core.arrow import concat
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.workers import Workers, workers
 from streamguard.engine.grouping import time_ranges
 from streamguard.engine.layout import NEVER
@@ -21,6 +21,9 @@ from streamguard.guard.admission import Way, refuse_behind
 from streamguard.guard.guard import open_ingress
 from streamguard.guard.ingress import Ingress
 from streamguard.guard.recorder import load_kernels
+from streamguard.ingest.corrections import TickCorrections
+from streamguard.ingest.known_files import remember, unseen_files
+from streamguard.ingest.overlap import StoreMerge
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
 from streamguard.sources.fingerprint import hashing_meanwhile
 from streamguard.sources.merge import (
@@ -31,13 +34,13 @@ from streamguard.sources.merge import (
     merged,
     sorted_on_disk,
 )
+from streamguard.sources.overlap import StoreConflict
 from streamguard.sources.survey import Survey, combined
-from streamguard.sources.tick_file import TickFile, find_files, unseen
+from streamguard.sources.tick_file import TickFile, find_files
 from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
-from streamguard.store.head import Head
 from streamguard.store.ledger import Ledger, SymbolLedger
-from streamguard.store.segments import read_table
+from streamguard.store.segments import read_segment
 from streamguard.ticks.reader import TickReader
 
 Loaded = TypeVar("Loaded")
@@ -57,6 +60,8 @@ class Ingested:
     ignored: dict[str, int] = field(default_factory=dict)  # ticks, by reason
     repeats: int = 0  # trades that were in the files more than once, and count once
     overlapped: int = 0  # in a rebuild: ticks of files that gave way to stored ones
+    replaced: int = 0  # in a rebuild: stored ticks that gave way to those of files
+    dropped: int = 0  # in a rebuild: ticks within its drops
     behind_folds: list[str] = field(default_factory=list)  # symbols that cleared folds go without
     found: list[Survey] = field(default_factory=list)  # how the files were read
 
@@ -91,22 +96,12 @@ def ingest(
     return result
 
 
-def unseen_files(
-    root: Path, head: Head, files: list[TickFile]
-) -> tuple[list[TickFile], list[TickFile]]:
-    """The files that a store has not taken in, and the rest."""
-    seen = {
-        digest for rows in read_table(root, head, "files") for digest in rows["sha256"].to_pylist()
-    }
-    return unseen(files, seen)
-
-
 def _as_options(reader: TickReader) -> list[str]:
     """The words of a command that reads files in the same way."""
     words = [f"--column={name}={own}" for name, own in reader.columns.items()]
-    for option in fields(reader):
-        value, flag = getattr(reader, option.name), f"--{option.name.replace('_', '-')}"
-        if value and option.name != "columns":
+    for name in (each.name for each in fields(reader)):
+        value, flag = getattr(reader, name), f"--{name.replace('_', '-')}"
+        if value and name != "columns":
             words.append(flag if value is True else f"{flag}={value}")
     return words
 
@@ -128,17 +123,26 @@ class _Ingest:
         writer = self._ingress.writer
         before = writer.head.commit
         fresh, skipped = unseen_files(writer.root, writer.head, found)
-        command = shlex.join([str(writer.root), "NEW_STORE", *self._arguments])
-        advice = f"To take it in, run: streamguard rebuild {command}"
+        advice = f"To take it in, run: {self._rebuild_command(replaces=False)}"
         check = partial(refuse_behind, self._before, advice=advice)
         self._files = [replace(file, check=check) for file in fresh]
         result = Ingested(
             files=[str(f.path) for f in fresh], skipped=[str(f.path) for f in skipped]
         )
-        if self._files and pool.client is not None:
-            self._load_on(pool)
-        elif self._files:
-            load_merged(self._files, self._load, writer.root / SCRATCH)
+        try:
+            if self._files and pool.client is not None:
+                self._load_on(pool)
+            elif self._files:
+                load_merged(self._files, self._load, writer.root / SCRATCH)
+        except InputError as error:
+            if str(error).endswith(advice) and self._contradict_store(fresh):
+                raise InputError(
+                    f"{str(error).removesuffix(advice)}The files differ from the stored ticks of "
+                    "their time. To keep those, give rebuild the files with "
+                    f"{option('overlap', 'skip')}, or with {option('overlap', 'add')} for another "
+                    f"venue's trades. To replace them, run: {self._rebuild_command(replaces=True)}"
+                ) from None
+            raise
         after = writer.head.commit
         result.snapshot = after.snapshot
         result.ticks, result.samples = after.ticks - before.ticks, after.samples - before.samples
@@ -149,6 +153,31 @@ class _Ingest:
         added = _trades(self._ingress.ledger) - _trades(self._before)
         result.repeats = sum(survey.trades for survey in result.found) - added
         return result
+
+    def _rebuild_command(self, replaces: bool) -> str:
+        store, files = shlex.quote(str(self._ingress.writer.root)), shlex.join(self._arguments)
+        if replaces:
+            return f"streamguard rebuild {store} NEW_STORE --replace {files}"
+        return f"streamguard rebuild {store} NEW_STORE {files}"
+
+    def _contradict_store(self, files: list[TickFile]) -> bool:
+        """Try the merge that a rebuild would make, on the segments that the files reach."""
+        writer = self._ingress.writer
+        merge = StoreMerge(writer.spec, writer.spec, TickCorrections(), files[0].reader.overlap)
+
+        def reached() -> Iterator[pa.Table]:
+            spans = {(extent.first, extent.last) for extent in merge.extents()}
+            for segment in writer.head.segments_of("ticks"):
+                start, end = segment.first_time or 0, segment.last_time or 0
+                if any(first <= end and start <= last for first, last in spans):
+                    yield read_segment(writer.root, segment)
+
+        try:
+            for _ in merge.batches(reached(), files, [], writer.root / SCRATCH):
+                pass
+        except StoreConflict:
+            return True
+        return False
 
     def _load(self, batches: Batches) -> None:
         ingress = self._ingress
@@ -183,7 +212,7 @@ class _Ingest:
     def _finish(self) -> None:
         if not any(file.survey.ticks for file in self._files):
             raise InputError(f"{self._files[0].path}: the files have no ticks")
-        self._ingress.writer.stage_records("files", [file.record() for file in self._files])
+        remember(self._ingress.writer, self._files, TickCorrections())
 
     def _refuse_past_limits(self, symbols: Iterable[str]) -> None:
         for symbol in symbols:

@@ -1,42 +1,44 @@
-"""A new store from the ticks of another: for a new spec, or to take in older files."""
+"""A new store from the ticks of another: for a new spec, older files, or corrections."""
 
 import os
-from collections.abc import Callable, Iterator
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import to_arrow, with_columns
-from streamguard.core.errors import InputError
-from streamguard.core.files import HEAD
-from streamguard.core.times import parse_time
+from streamguard.core.arrow import from_text, to_arrow
+from streamguard.core.errors import InputError, option
+from streamguard.core.files import HEAD, try_lock
 from streamguard.core.workers import Workers, workers
-from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.guard.admission import STORED, Way, prepared
+from streamguard.engine.layout import FOREVER
+from streamguard.guard.admission import STORED
 from streamguard.guard.guard import open_ingress
 from streamguard.guard.ingress import Ingress
-from streamguard.ingest.files import Ingested, Paths, unseen_files
-from streamguard.ingest.overlap import History
+from streamguard.ingest import known_files
+from streamguard.ingest.corrections import Contents, Drop, TickCorrections
+from streamguard.ingest.files import Ingested, Paths
+from streamguard.ingest.overlap import StoreMerge
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
-from streamguard.sources.merge import end_to_end, read_ahead, sorted_on_disk
+from streamguard.sources.merge import read_ahead
 from streamguard.sources.survey import combined
-from streamguard.sources.tick_file import TickFile, find_files
+from streamguard.sources.tick_file import TickFile, find_files, unseen
 from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
 from streamguard.store.head import Segment, read_head
-from streamguard.store.ledger import Origin, SourceLedger
+from streamguard.store.ledger import Ledger, Origin, SourceLedger
 from streamguard.store.retrains import carry_over
 from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.stored_ticks import as_received
+from streamguard.store.tables import TABLES
 from streamguard.store.trials import inherit_trials
-from streamguard.store.writer import is_being_written
+from streamguard.store.writer import LOCK, is_being_written
 from streamguard.ticks import codes
-from streamguard.ticks.batches import values
 from streamguard.ticks.reader import TickReader
 
 _CATCH_UP_ROUNDS = 3
@@ -50,6 +52,8 @@ def rebuild(
     *,
     start: Any = None,
     end: Any = None,
+    replace: Paths = (),
+    drop: str | Iterable[str | tuple[str, Any, Any]] = (),
     scheduler: str | None = None,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
@@ -57,32 +61,29 @@ def rebuild(
     """Make `new_store` from the ticks of `store` and of `files`, or bring it up to date.
 
     The old store is only read, and its guard may go on running. Ticks from before `start`, or
-    from `end` on, are left out of the first copy.
+    from `end` on, are left out. A file under `replace` displaces the stored ticks of each symbol
+    and kind that it has, from its first such tick to its last. Each `drop`, "SYMBOL:FROM..TO" or
+    a tuple of those three, leaves out a symbol's ticks from FROM until just before TO, as a gap.
     """
     old_root, new_root = Path(store).resolve(), Path(new_store).resolve()
     old_head = read_head(old_root)
-    span = (
-        NEVER if start is None else parse_time(start),
-        FOREVER if end is None else parse_time(end),
+    corrections = TickCorrections.parse(start, end, drop)
+    adding, replacing = _find(files, replace, reader or TickReader())
+    corrections.files, corrections.replacements = (
+        {file.sha256 for file in part} for part in (adding, replacing)
     )
-    found = find_files(files, reader or TickReader())
-    exists = (new_root / HEAD).exists()
-    if exists:
-        origin = followed_origin(new_root)
-        if origin is None or origin.store_id != old_head.commit.store_id:
-            raise InputError(f"{new_root} is already a store. Name a new folder")
-        if unseen_files(new_root, read_head(new_root), found)[0]:
-            raise InputError(
-                f"{new_root} is already rebuilt. To take in more files, name a new folder"
-            )
+    if new_root != old_root:
+        _clear_unfinished(new_root)
+    if exists := (new_root / HEAD).exists():
+        _require_same_rebuild(new_root, old_head.commit.store_id, corrections, adding)
     ingress = open_ingress(new_root, spec or (None if exists else old_head.spec), loading=True)
     result = Ingested()
     try:
         if not exists:
-            with workers(scheduler) as pool:
-                _first_copy(ingress, pool, old_root, found, span, result, progress)
+            with workers(scheduler) as pool, reading(old_root) as old, ingress.transaction():
+                result = _first_copy(ingress, pool, old, adding, replacing, corrections, progress)
         for _ in range(_CATCH_UP_ROUNDS):
-            catch_up(ingress, old_root)
+            catch_up(ingress, old_root, past_end=False)
     except BaseException:
         ingress.close(keep_empty=False)
         raise
@@ -93,6 +94,51 @@ def rebuild(
     result.samples, result.folds = commit.samples, commit.folds
     result.ignored = dict(ingress.ledger.ignored)
     return result
+
+
+def _find(
+    files: Paths, replace: Paths, reader: TickReader
+) -> tuple[list[TickFile], list[TickFile]]:
+    adding, replacing = find_files(files, reader), find_files(replace, reader)
+    if not (adding or replacing) and reader != TickReader():
+        raise InputError(
+            "the options for reading files have no effect, since no file is given. "
+            "Name the files, or leave those options out"
+        )
+    for file in replacing if adding else ():
+        file.naming = adding[0].naming
+    return adding, replacing
+
+
+def _clear_unfinished(root: Path) -> None:
+    """Remove what a killed load has left: an empty first snapshot, which alone has no catalog."""
+    if not (root / HEAD).exists() or read_head(root).commit.snapshot > 0:
+        return
+    if (lock := try_lock(root / LOCK)) is None:
+        raise InputError(f"another command is writing to {root}. Wait for it, or name a new folder")
+    with lock:
+        head = read_head(root)
+        if head.commit.snapshot == 0 and not (root / head.catalog).exists():
+            # In this order, a kill here too leaves a folder in which a store can be made.
+            shutil.rmtree(root / "ticks", ignore_errors=True)
+            (root / HEAD).unlink()
+            for table in TABLES:
+                shutil.rmtree(root / table, ignore_errors=True)
+
+
+def _require_same_rebuild(
+    root: Path, store_id: str, given: TickCorrections, adding: list[TickFile]
+) -> None:
+    origin, head = followed_origin(root), read_head(root)
+    if origin is None or origin.store_id != store_id:
+        raise InputError(f"{root} is already a store. Name a new folder")
+    made = known_files.read_corrections(root, head)
+    more = [file for file in adding if file.sha256 not in made.files]
+    if not made.includes(given) or known_files.unseen_files(root, head, more)[0]:
+        raise InputError(
+            f"{root} is already rebuilt. To take in more files, or to leave out other ticks, "
+            "name a new folder"
+        )
 
 
 def inherit(old_root: Path, new_root: Path) -> None:
@@ -108,99 +154,135 @@ def followed_origin(root: Path) -> Origin | None:
     return origin if origin is not None and origin.own_ticks == head.commit.ticks else None
 
 
-def catch_up(ingress: Ingress, old_root: Path) -> None:
-    """Copy what the old store has committed since the last copy."""
-    origin = ingress.ledger.handover.origin
+def catch_up(ingress: Ingress, old_root: Path, past_end: bool = True) -> None:
+    """Copy what the old store has committed since the last copy, with the same corrections.
+
+    A store that is to take over a live feed needs the ticks `past_end`, and gets them after a gap.
+    """
+    origin, writer = ingress.ledger.handover.origin, ingress.writer
     assert origin is not None
     with reading(old_root) as old:
         if old.commit.snapshot > origin.snapshot:
+            corrections = known_files.read_corrections(writer.root, writer.head)
             with ingress.transaction():
+                if past_end and corrections.end != FOREVER:
+                    corrections.end = FOREVER
+                    known_files.save_corrections(writer, corrections)
+                    ingress.report_gap(ingress.ledger.clocks())
                 for stored in read_table(old_root, old.head, "ticks", origin.snapshot):
-                    ingress.admit(as_received(stored), STORED)
-                _copy_records(ingress, old, origin.snapshot)
+                    ticks = corrections.cut(as_received(stored), Counter())
+                    ingress.admit(corrections.without_replaced(ticks), STORED)
+                _copy_records(ingress, old, origin.snapshot, corrections)
 
 
 def _first_copy(
     ingress: Ingress,
     pool: Workers,
-    old_root: Path,
-    found: list[TickFile],
-    span: tuple[int, int],
-    result: Ingested,
+    old: Snapshot,
+    adding: list[TickFile],
+    replacing: list[TickFile],
+    corrections: TickCorrections,
     progress: Callable[[float], None],
-) -> None:
-    with reading(old_root) as old, ingress.transaction():
-        files, skipped = unseen_files(old_root, old.head, found)
-        result.files, result.skipped = ([str(f.path) for f in part] for part in (files, skipped))
-        stored = read_table(old_root, old.head, "ticks")
-        history = History(
-            old.spec, is_being_written(old_root), found[0].reader.overlap if found else None
+) -> Ingested:
+    # The store may have a replacement already, and have read it wrongly.
+    replacing, copies = unseen(replacing, set())
+    adding, skipped = known_files.unseen_files(old.root, old.head, adding)
+    files = replacing + adding
+    overlap = files[0].reader.overlap if files else None
+    merge = StoreMerge(old.spec, ingress.spec, corrections, overlap, is_being_written(old.root))
+    stored = read_table(old.root, old.head, "ticks")
+    batches: Iterator[pa.Table] = (corrections.cut(as_received(rows), merge.cut) for rows in stored)
+    # An adjustment that came behind the clock takes its place only if the ticks are sorted anew.
+    sorts = bool(files) or any(own.late_adjustments for own in old.head.ledger().symbols.values())
+    if sorts:
+        batches = merge.batches(stored, adding, replacing, ingress.writer.root / SCRATCH)
+    if pool.client is None:
+        for ticks in read_ahead(batches):
+            ingress.admit(ticks, STORED)
+            progress(min(ingress.ledger.ticks / max(old.commit.ticks + merge.from_files, 1), 1))
+    else:
+        with scattering(ingress, pool, STORED) as scatter:
+            parts = [] if sorts else pool.share(old.head.segments_of("ticks"), 4)
+            task = partial(_scatter_stored, scatter, old.root, corrections)
+            inputs = [scatter(batches)] if sorts else []
+            for scattered, counts in pool.run([partial(task, part) for part in parts]):
+                inputs.append(scattered)
+                merge.cut.update(counts)
+            record_scattered(ingress, pool, scatter, inputs)
+    corrections.require_effect(merge.cut)
+    if replacing and not merge.replaced:
+        raise InputError(
+            f"{replacing[0].path} replaces nothing: the store has no ticks of its symbols and "
+            f"kinds in its time. Check its symbols and its zone, or give it without "
+            f"{option('replace')} to add it"
         )
-        batches: Iterator[pa.Table] = map(as_received, stored)
-        if files:
-            together = chain(
-                map(history.note, stored), map(history.note_file, _file_ticks(ingress, files))
-            )
-            merged = sorted_on_disk(together, ingress.writer.root / SCRATCH)
-            batches = history.without_overlap(merged)
-        if pool.client is not None:
-            with scattering(ingress, pool, STORED) as scatter:
-                parts = [] if files else pool.share(old.head.segments_of("ticks"), 4)
-                inputs = pool.run(
-                    [partial(_scatter_stored, scatter, old_root, part, span) for part in parts]
-                )
-                inputs += [scatter(_within(span, ticks) for ticks in batches)] if files else []
-                record_scattered(ingress, pool, scatter, inputs)
-        else:
-            for ticks in read_ahead(_within(span, ticks) for ticks in batches):
-                ingress.admit(ticks, STORED)
-                progress(
-                    min(ingress.ledger.ticks / max(old.commit.ticks + history.from_files, 1), 1)
-                )
-        result.found = combined(file.survey for file in files)
-        result.overlapped = history.dropped
-        ingress.writer.stage_records("files", [file.record() for file in files])
-        _copy_records(ingress, old, 0, span[1])
-
-
-def _within(span: tuple[int, int], ticks: pa.Table) -> pa.Table:
-    if span == (NEVER, FOREVER):
-        return ticks
-    times, is_loss = values(ticks, "recv_time"), values(ticks, "kind") == codes.LOSS
-    return ticks.filter(to_arrow((span[0] <= times) & (times < span[1]) | is_loss))
+    _copy_records(ingress, old, 0, corrections)
+    if corrections.is_bounded and not ingress.ledger.ticks:
+        raise InputError(f"no tick lies between {option('start')} and {option('end')}")
+    known_files.remember(ingress.writer, files, corrections)
+    if corrections != TickCorrections():
+        known_files.save_corrections(ingress.writer, corrections)
+    return Ingested(
+        files=[str(file.path) for file in files],
+        skipped=[str(file.path) for file in copies + skipped],
+        found=combined(file.survey for file in files),
+        overlapped=merge.left_out,
+        replaced=merge.replaced,
+        dropped=sum(merge.cut[drop] for drop in corrections.drops),
+    )
 
 
 def _scatter_stored(
-    scatter: Scatter, root: Path, segments: list[Segment], span: tuple[int, int]
-) -> Scattered:
-    return scatter(_within(span, as_received(read_segment(root, segment))) for segment in segments)
+    scatter: Scatter, root: Path, corrections: TickCorrections, segments: list[Segment]
+) -> tuple[Scattered, Counter[Drop | None]]:
+    counts: Counter[Drop | None] = Counter()
+    stored = (as_received(read_segment(root, segment)) for segment in segments)
+    return scatter(corrections.cut(ticks, counts) for ticks in stored), counts
 
 
-def _file_ticks(ingress: Ingress, files: list[TickFile]) -> Iterator[pa.Table]:
-    sources: dict[str, SourceLedger] = {}
-    for number, file in enumerate(files, 1):
-        file.number = number  # Even a lone file has the store to be compared with.
-    for batch in sorted_on_disk(end_to_end(files), ingress.writer.root / SCRATCH, keep_tags=True):
-        ticks = prepared(batch, Way(), ingress.spec, sources)
-        if len(ticks):
-            yield with_columns(
-                ticks,
-                release=to_arrow(values(ticks, "recv_time")),
-                from_file=to_arrow(np.ones(len(ticks), np.int8)),
-            )
-
-
-def _copy_records(ingress: Ingress, old: Snapshot, after: int, end: int = FOREVER) -> None:
+def _copy_records(
+    ingress: Ingress, old: Snapshot, after: int, corrections: TickCorrections
+) -> None:
     """Carry over what the old store knows that its ticks do not show."""
-    for table in ("files", "rejected"):
-        for rows in read_table(old.root, old.head, table, after):
-            ingress.writer.stage(table, rows.drop_columns("snapshot"))
-    ingress.restore_books(read_table(old.root, old.head, "books"))
-    ledger, old_ledger = ingress.ledger, old.head.ledger()
-    ledger.sources, ledger.inbox.rejected = old_ledger.sources, old_ledger.inbox.rejected
+    known_files.copy_whole(ingress.writer, old.root, old.head, after, corrections)
+    for rows in read_table(old.root, old.head, "rejected", after):
+        ingress.writer.stage("rejected", rows.drop_columns("snapshot"))
+    old_ledger = old.head.ledger()
+    # What the old store knows at these symbols' end comes from ticks that are left out.
+    shortened = _shortened(old_ledger, corrections)
+    books = (_without_symbols(rows, shortened) for rows in read_table(old.root, old.head, "books"))
+    ingress.restore_books(filter(len, books))
+    ledger = ingress.ledger
+    ledger.inbox.rejected = old_ledger.inbox.rejected
+    ledger.sources = {
+        name: source if shortened.isdisjoint(source.symbols) else _counting_afresh(source)
+        for name, source in old_ledger.sources.items()
+    }
     for name, symbol in old_ledger.symbols.items():
-        if symbol.heartbeat is not None and symbol.heartbeat <= end:
+        if symbol.heartbeat is not None and symbol.heartbeat <= corrections.end:
             ingress.heartbeat(symbol.heartbeat, name)
     ledger.handover.origin = Origin(
         str(old.root), old.commit.store_id, old.commit.snapshot, ledger.ticks
     )
+
+
+def _shortened(ledger: Ledger, corrections: TickCorrections) -> set[str]:
+    """The symbols whose latest quote or trade is left out."""
+    return {
+        name
+        for name, symbol in ledger.symbols.items()
+        for kind, time in ((codes.QUOTE, symbol.clock), (codes.TRADE, symbol.latest_trade))
+        if time is not None and corrections.touches(Contents({name}, {kind}, time, time))
+    }
+
+
+def _without_symbols(rows: pa.Table, symbols: set[str]) -> pa.Table:
+    positions, names = from_text(rows["symbol"])
+    return rows.filter(to_arrow(np.array([name not in symbols for name in names])[positions]))
+
+
+def _counting_afresh(source: SourceLedger) -> SourceLedger:
+    """Or the ticks that were left out would be taken for repeats when they come again."""
+    source.last_seq, source.latest_time, source.holes = None, None, []
+    source.runs = {} if source.is_files else source.runs
+    return source

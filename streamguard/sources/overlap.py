@@ -35,6 +35,10 @@ TAG = "file"
 Repeats: TypeAlias = dict[tuple[str, str], list[tuple[int, int]]]
 
 
+class StoreConflict(InputError):
+    """A file contradicts the stored ticks, and may be a correction of them."""
+
+
 class FileTag(NamedTuple):
     name: str
     number: int  # among several files, from 1; 0 for a lone file; below 0 for a store
@@ -255,9 +259,12 @@ def _left_out(earlier: _Stretch, later: _Stretch) -> list[tuple[Span, int, int]]
     one, other = _file(earlier.span), _file(later.span)
     if other.overlap == "skip":
         return [(later.span, start, end)]
-    raise InputError(
+    problem = (
         f"{one.name} and {other.name} both have trades of {later.span.symbol!r} from "
         f"{format_time(start)} to {format_time(end)}, and they are not equal row for row. If they "
         f"are different trades, such as two venues', give {option('overlap', 'add')}. If they are "
         f"the same, give {option('overlap', 'skip')} to keep only those of {one.name} in that time"
     )
+    if one.number < 0:
+        raise StoreConflict(f"{problem}. If the file is to win, name it under {option('replace')}")
+    raise InputError(problem)

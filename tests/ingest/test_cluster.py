@@ -96,6 +96,21 @@ def test_overlapping_trades_are_judged_as_in_one_process(cluster, tmp_path):
         assert_same(tmp_path / "alone", tmp_path / name)
 
 
+def test_corrections_are_made_as_in_one_process(cluster, tmp_path):
+    ticks = random_ticks(1, 600, "ABCDE")
+    quotes = [tick | {"bid_size": 9.0} for tick in ticks if tick["symbol"] == "B" and "bid" in tick]
+    whole, fix = saved(tmp_path, ticks, quotes[20:50])
+    sg.ingest(old := tmp_path / "old", whole, sg.Spec.from_dict(SPEC))
+    cuts = {"drop": [("A", START + 40 * S, START + 44 * S)], "start": START + 3 * S}
+    for name, options in (("cut", cuts), ("replaced", cuts | {"replace": fix})):
+        alone = sg.rebuild(old, tmp_path / name, **options)
+        shared = sg.rebuild(old, tmp_path / f"{name}2", scheduler=cluster.address, **options)
+        assert_same(tmp_path / name, tmp_path / f"{name}2")
+        assert (alone.dropped, alone.replaced) == (shared.dropped, shared.replaced) != (0, 0)
+    with pytest.raises(sg.InputError, match="matches no tick"):
+        sg.rebuild(old, tmp_path / "no", drop="Z:2024-05-01..2024-05-02", scheduler=cluster.address)
+
+
 def test_a_workers_error_is_the_same_clear_message(cluster, path, tmp_path):
     (tmp_path / "bad.csv").write_text("time,symbol,bid,ask\n2024-05-01 13:00,X,cheap,1\n")
     errors = [

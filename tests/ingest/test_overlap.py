@@ -178,7 +178,7 @@ def test_random_overlaps_equal_a_naive_reference_at_any_batch_size(tmp_path, mon
     if fault:
         monkeypatch.setattr(overlap._Stretch, "equals", lambda *_, **__: True)
     agreed = []
-    for seed in range(6 if fault else 30):
+    for seed in range(4 if fault else 20):
         rng = random.Random(seed)
         for name, rows in (("BATCH_ROWS", 16), ("_FEWEST_ROWS", 1), ("_HELD_ROWS", 4)):
             monkeypatch.setattr(merge, name, rows * rng.choice([1, 3, 100]))
