@@ -67,6 +67,7 @@ def _contents(file: TickFile) -> Contents:
         codes.QUOTE: survey.quotes + survey.book_messages,
         codes.TRADE: survey.trades,
         codes.VALUE: survey.values,
+        codes.ADJUSTMENT: survey.adjustments,
     }
     kinds = {kind for kind, count in counts.items() if count}
     return Contents(survey.symbols, kinds, survey.first, survey.last)

@@ -8,11 +8,24 @@ import sys
 import pytest
 from book_messages import random_messages
 from mqtt_messages import as_json
-from support import SPEC, START, S, cli, make_store, query, quote, random_ticks, samples, steady
+from support import (
+    SPEC,
+    START,
+    S,
+    cli,
+    make_store,
+    query,
+    quote,
+    random_ticks,
+    samples,
+    steady,
+    table,
+)
 from table_files import as_parquet
 
 import streamguard as sg
 from streamguard.core.times import format_time
+from streamguard.guard.admission import LIVE
 from streamguard.guard.guard import open_ingress
 from streamguard.guard.inbox import Inbox
 from streamguard.ingest.rebuild import catch_up
@@ -172,6 +185,44 @@ def test_a_replacement_of_values_keeps_other_symbols_values(path, new, tmp_path)
         sg.rebuild(path, new, tmp_path / "b.csv")
     sg.rebuild(path, new, replace=tmp_path / "b.csv")
     assert sorted(row["value"] for row in query(new, "FROM external_values")) == [2, 3]
+
+
+def split(factor, seconds=30):
+    return {"time": at(seconds), "symbol": "X", "factor": factor}
+
+
+SPLIT = steady(0, 30) + [t | {"bid": t["bid"] / 4, "ask": t["ask"] / 4} for t in steady(30, 60)]
+
+
+def test_an_adjustment_is_taken_in_behind_the_clock_once(path, new, file, tmp_path):
+    load(path, file(SPLIT))
+    assert not follow_advice(path, [file([split(0.25)] * 2), file([split(0.25)])])
+    sg.rebuild(new, tmp_path / "again", file([split(0.25), split(1.0, 50)]))
+    assert_made_of(new, [split(0.25), *SPLIT])
+    assert query(path, "FROM gaps") and samples(tmp_path / "again") == samples(new)
+    assert len(query(tmp_path / "again", "FROM adjustments")) == 2
+
+
+def test_a_wrong_adjustment_is_replaced_or_added_to(path, new, file, tmp_path):
+    load(path, [file(SPLIT), file([split(0.4)])])
+    with pytest.raises(sg.InputError, match="different adjustments"):
+        sg.rebuild(path, new, fixed := file([split(0.25)]))
+    for choice, factors in (("add", [0.25, 0.4]), ("skip", [0.4])):
+        sg.rebuild(path, tmp_path / choice, fixed, reader=sg.TickReader(overlap=choice))
+        assert sorted(r["factor"] for r in query(tmp_path / choice, "FROM adjustments")) == factors
+    assert follow_advice(path, fixed)
+    assert_made_of(new, [split(0.25), *SPLIT])
+
+
+def test_a_late_live_adjustment_counts_and_outlasts_a_drop(path, new, tmp_path):
+    live_store(path, SPLIT)
+    ingress = open_ingress(path)
+    ingress.admit(sg.TickReader(time_unit="ns").read(table([split(0.25)])), LIVE)
+    ingress.close()
+    sg.rebuild(path, new)
+    assert_made_of(new, [split(0.25), *SPLIT])
+    sg.rebuild(new, tmp_path / "holed", drop=drop("X", 29, 31))
+    assert len(query(tmp_path / "holed", "FROM adjustments")) == 1
 
 
 @pytest.mark.parametrize(
