@@ -40,8 +40,8 @@ def demo(
     reader: "TickReader",
 ) -> None:
     """Stream a simulated order book, or your files, through a guard, and judge a model on it."""
-    from streamguard.cli.output import verdict_text
     from streamguard.cli.store import sql
+    from streamguard.cli.verify import verdict_text
     from streamguard.core.times import parse_time
     from streamguard.sources.simulation import simulate
     from streamguard.sources.tick_file import find_files
@@ -82,7 +82,7 @@ def demo(
         flush=True,
     )
     verdict = verify(store, exported, replay=True)
-    print(verdict_text(verdict.checks, verdict.rows))
+    print(verdict_text(verdict))
     if not verdict.ok:
         raise SystemExit(1)
     print("\n5. Evaluating a model: the leakage gap, and a verdict\n", flush=True)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from streamguard import __version__
-from streamguard.cli import audit, demo, evaluate, ingest, live, plan, rebuild, store
+from streamguard.cli import audit, demo, evaluate, ingest, live, plan, rebuild, store, verify
 from streamguard.core import errors
 from streamguard.core.errors import StreamguardError
 
@@ -22,7 +22,7 @@ for command in (
     store.status,
     store.sql,
     store.export,
-    store.verify,
+    verify.verify,
     store.repair,
     rebuild.rebuild,
     audit.audit,

@@ -86,12 +86,3 @@ def status_text(status: dict[str, Any], narrow: bool = False) -> str:
     ]:
         parts.append("\n".join(series))
     return "\n\n".join(parts + [f"note: {text}" for text in status["notes"]])
-
-
-def verdict_text(checks: dict[str, list[str]], rows: int) -> str:
-    lines = []
-    for check, faults in checks.items():
-        lines.append(f"{check:<10} {'FAILED' if faults else 'ok'}")
-        lines += [f"  {fault}" for fault in faults]
-    failed = any(checks.values())
-    return "\n".join([*lines, "not verified" if failed else f"verified {counted(rows, 'row')}"])

@@ -4,12 +4,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
-from streamguard.cli.options import Json, Scheduler, StorePath, load_spec
-from streamguard.cli.output import note, print_as, status_text, verdict_text
-from streamguard.core.errors import DamagedStore, InputError
+from streamguard.cli.options import Json, StorePath
+from streamguard.cli.output import note, print_as, status_text
+from streamguard.core.errors import DamagedStore
 from streamguard.core.text import counted
 
 SnapshotNumber = Annotated[int | None, Option(help="Read this earlier snapshot.")]
@@ -81,33 +80,3 @@ def repair(store: StorePath) -> None:
     if count := sum(damage.read(segment) is None for segment in segments):
         raise DamagedStore(f"{counted(count, 'segment')} cannot be repaired in place: see above")
     print(f"{store}: repaired, and its {len(segments):,} segments are whole")
-
-
-def verify(
-    store: StorePath,
-    file: Annotated[
-        Path | None, Argument(help="An exported set. Without it, the whole store.")
-    ] = None,
-    replay: Annotated[
-        bool, Option("--replay", help="Also replay the ticks before the cutoff.")
-    ] = False,
-    stops: Annotated[str, Option(metavar="N|all", help="Rows at which the replay stops.")] = "1000",
-    seed: Annotated[int, Option(min=0, max=2**62, help="Chooses those rows.")] = 0,
-    spec: Annotated[
-        Path | None, Option(help="For --replay: the spec that names your own features' code.")
-    ] = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
-) -> None:
-    """Check a store or a training set for damage and for leaks."""
-    from streamguard.verify.checks import verify
-
-    if stops != "all" and not (stops.isdecimal() and len(stops) < 18):
-        raise InputError(f"--stops takes a number or all, not {stops!r}")
-    count, given = None if stops == "all" else int(stops), load_spec(spec)
-    verdict = verify(
-        store, file, replay=replay, stops=count, seed=seed, spec=given, scheduler=scheduler
-    )
-    result = {"ok": verdict.ok} | vars(verdict)
-    print_as(json, result, lambda _: verdict_text(verdict.checks, verdict.rows))
-    raise typer.Exit(0 if verdict.ok else 1)

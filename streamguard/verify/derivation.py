@@ -62,6 +62,8 @@ class _Group:
             yield from self._cleaning_faults(self._spec.cleaning)
         yield from self._label_faults()
         yield from self._feature_faults()
+        yield from self._check("gaps")
+        yield from self._check("units")
 
     def _cleaning_faults(self, cleaning: Cleaning) -> Iterator[str]:
         limits = {key: literal(value) for key, value in msgspec.structs.asdict(cleaning).items()}

@@ -89,8 +89,8 @@ WITH ignored AS (
       AND NOT coalesce(i.stored_reason = 'jump' AND i.seq >= d.run_seq, false)
     GROUP BY i.symbol, i.time_before, i.next_time
 )
-SELECT symbol, time_before, next_time
+SELECT symbol, time_before, next_time, false
 FROM {{open_time: {{open_time: ignored; time}}; next_time}}
 WHERE _open_next_time - _open_time > $max_ignored
 UNION ALL
-SELECT symbol, time_before, time FROM quotes SEMI JOIN unexplained USING (symbol, seq);
+SELECT symbol, time_before, time, true FROM quotes SEMI JOIN unexplained USING (symbol, seq);

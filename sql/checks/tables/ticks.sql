@@ -53,11 +53,14 @@ SELECT
     is_late OR kind = 2 OR coalesce(
         $reasons[reason] = 'backlog' OR ($cleans AND is_quote AND $reasons[reason] = 'future'), false
     ) AS is_loss,
-    1::DOUBLE AS factor  -- The product of the adjustments so far, which factors.sql fills in.
+    1::DOUBLE AS factor  -- until factors.sql sets it
 FROM clocked;
 
 CREATE OR REPLACE TEMP VIEW adjustments AS
 SELECT symbol, time, bid AS factor FROM ticks WHERE kind = 4 AND is_accepted;
+
+-- The product of the adjustments up to each time that has one. factors.sql fills it in.
+CREATE OR REPLACE TEMP TABLE factors (symbol SMALLINT, time BIGINT, factor DOUBLE);
 
 CREATE OR REPLACE TEMP VIEW valid_trades AS
 SELECT symbol, seq, time, bid / factor AS price, coalesce(bid_size, 0) * factor AS size, side

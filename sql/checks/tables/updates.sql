@@ -26,11 +26,11 @@ ASOF LEFT JOIN (FROM quotes WHERE is_resumed) AS q ON t.symbol = q.symbol AND t.
 
 -- A gap lies between two accepted quotes, which may share a time. It has a row for each of its causes.
 CREATE OR REPLACE TEMP TABLE gaps AS
-SELECT symbol, time_before AS start_time, time AS end_time
+SELECT symbol, time_before AS start_time, time AS end_time, false AS is_unexplained
 FROM {{open_time: {{open_time: (FROM quotes WHERE time - time_before > $max_gap); time}}; time_before}}
 WHERE _open_time - _open_time_before > $max_gap
 UNION ALL
-SELECT DISTINCT symbol, time_before, next_time FROM interruptions WHERE is_loss AND time_before IS NOT NULL;
+SELECT DISTINCT symbol, time_before, next_time, false FROM interruptions WHERE is_loss AND time_before IS NOT NULL;
 
 -- decisions.sql and outliers.sql fill these in, if any tick is suspect.
 CREATE OR REPLACE TEMP TABLE pauses (symbol SMALLINT, start_time BIGINT, end_time BIGINT);
