@@ -2,8 +2,14 @@
 
 import itertools
 import random
+from contextlib import closing
 
+from bare_engine import in_layout
 from support import ALL_FEATURES, START, S
+
+import streamguard as sg
+from streamguard.guard.admission import LIVE
+from streamguard.guard.guard import open_ingress
 
 DAY = 86_400 * S
 SESSION = 120 * S
@@ -43,14 +49,17 @@ def spec_of(sampler, hours, price, barrier, delay, cleaning):
     return spec
 
 
-def market_ticks(seed, hours, price, symbols="ABCD", count=500):
-    """In order of arrival. Each symbol has its own amount of dirt, so some have clean spells."""
-    rng = random.Random(seed)
-    return [
-        tick | {"symbol": symbol}
+def dirty_store(path, seed, settings, symbols="ABCD", count=500):
+    """Fed as if live, with a restart. The symbols differ in dirt, so some have clean spells."""
+    rng, market = random.Random(seed), (settings["hours"] != "none", settings["price"] == "trade")
+    feeds = [
+        [tick | {"symbol": symbol} for tick in _Market(rng, *market).ticks(count, dirt)]
         for symbol, dirt in zip(symbols, itertools.cycle([0.15, 0.05, 0.01, 0.3]))
-        for tick in _Market(rng, hours != "none", price == "trade").ticks(count, dirt)
     ]
+    for half in (slice(count // 2), slice(count // 2, None)):
+        with closing(open_ingress(path, sg.Spec.from_dict(spec_of(**settings)))) as ingress:
+            ingress.admit(in_layout([tick for feed in feeds for tick in feed[half]]), LIVE)
+    return sg.open(path)
 
 
 class _Market:
@@ -94,7 +103,9 @@ class _Market:
         return [tick | {"time": tick["time"] + self.rng.choice(shifts)}]
 
     def loss(self):
-        return [{"time": self.now, "loss": True}]
+        lost = {"time": self.now, "loss": True}
+        late_factor = {"time": self.now - self.rng.choice([0, 1, S]), "factor": 0.999}
+        return [self.rng.choice([lost, late_factor, self.tick() | {"time": 2 * START}])]
 
     def silence(self):
         self.now += self.rng.choice([3, 5, 8, 9]) * S

@@ -6,20 +6,23 @@ import random
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from dirty_markets import CHOICES, COMBINATIONS, market_ticks, spec_of
+from dirty_markets import CHOICES, COMBINATIONS, dirty_store
 from msgspec.structs import replace
-from support import SPEC, START, S, make_store, query, quote, steady
+from support import SPEC, START, S, make_store, need_data, query, quote, steady
 
 import streamguard as sg
 from streamguard.cli.verify import verdict_text
 from streamguard.engine import driver
 from streamguard.store.writer import Writer
-from streamguard.verify import derivation
+from streamguard.verify import checks, derivation
 
 # STREAMGUARD_TEST_ROUNDS=N tries every combination N times, each with a seed of its own.
 ROUNDS = int(os.environ.get("STREAMGUARD_TEST_ROUNDS", "0"))
 FIRST_CHOICES = {name: choices[0] for name, choices in CHOICES.items()}
-CLEANED = FIRST_CHOICES | {"barrier": CHOICES["barrier"][1], "cleaning": {"updates": 10}}
+CLEANED = FIRST_CHOICES | {
+    "barrier": CHOICES["barrier"][1],
+    "cleaning": {"updates": 10, "max_ignored": "1s"},
+}
 
 
 def some_combinations(count):
@@ -29,15 +32,10 @@ def some_combinations(count):
     return [dict(zip(CHOICES, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def dirty_store(path, seed, settings, **sizes):
-    ticks = market_ticks(seed, settings["hours"], settings["price"], **sizes)
-    return make_store(path, ticks, spec_of(**settings))
-
-
 def staging(monkeypatch, table, fault):
     stage = Writer.stage
     monkeypatch.setattr(
-        Writer, "stage", lambda w, name, rows: stage(w, name, fault(rows) if name == table else rows)
+        Writer, "stage", lambda w, name, t: stage(w, name, fault(t) if name == table else t)
     )
 
 
@@ -62,7 +60,7 @@ def test_the_engine_and_the_rules_agree(path, seed, settings):
 def test_the_dirty_ticks_meet_every_rule_of_cleaning(path):
     store = dirty_store(path, 1, CLEANED)
     reasons = {row["reason"] for row in query(store, "SELECT DISTINCT reason FROM quotes")}
-    assert reasons >= {None, "wide", "jump", "late", "crossed"}
+    assert reasons >= {None, "wide", "jump", "late", "crossed", "future"}
     causes = {row["cause"] for row in query(store, "FROM gaps")}
     assert causes == {"silence", "late", "loss", "ignored", "unexplained"}
     assert query(store, "FROM outliers") and query(store, "FROM adjustments")
@@ -77,8 +75,8 @@ def test_the_dirty_ticks_meet_every_rule_of_cleaning(path):
         ({"band_multiple": 40.0}, "should have been ignored as jump"),
         ({"wide_bps": 300.0}, "should have been ignored as wide"),
         ({"confirm_after": S}, "should have been accepted, but was ignored as jump"),
-        ({"max_ignored": 60 * S}, "it crosses a gap, but is not censored"),
-        ({"unexplained_factor": 5.0}, "a gap"),
+        ({"max_ignored": 60 * S}, "a gap ends here, but the store lacks it"),
+        ({"unexplained_factor": 5.0}, "prices should be divided by"),
     ],
 )
 def test_an_engine_that_cleans_by_other_limits_is_caught(path, monkeypatch, limits, message):
@@ -89,6 +87,7 @@ def test_an_engine_that_cleans_by_other_limits_is_caught(path, monkeypatch, limi
         lambda spec: rules(replace(spec, cleaning=replace(spec.cleaning, **limits))),
     )
     dirty_store(path, 1, CLEANED, symbols="A", count=1000)
+    monkeypatch.setattr(checks, "MOST_FAULTS", 1000)
     assert any(message in fault for fault in sg.verify(path).faults)
 
 
@@ -102,7 +101,11 @@ def test_an_engine_that_cleans_by_other_limits_is_caught(path, monkeypatch, limi
         ("outliers", with_column("price", pc.sqrt), "is an outlier, but is not listed"),
         ("outliers", lambda t: pa.concat_tables([t, t]), "is listed as an outlier, but is none"),
         ("units", with_column("scale", pc.sqrt), "prices should be divided by"),
-        ("gaps", with_column("start_time", lambda v: pc.subtract(v.cast("int64"), 1)), "a gap ends"),
+        (
+            "gaps",
+            with_column("start_time", lambda v: pc.subtract(v.cast("int64"), 1)),
+            "a gap ends",
+        ),
     ],
 )
 def test_a_wrong_column_is_caught(path, monkeypatch, table, fault, message):
@@ -121,7 +124,7 @@ def test_every_feature_that_the_rules_claim_is_caught_when_wrong(path, monkeypat
     staging(monkeypatch, "samples", fault)
     trade = {"time": START + 3 * S, "symbol": "X", "price": 100.0, "size": 1.0}
     make_store(path, [trade, *steady(0, 8.5, bid_size=3.0, ask_size=1.0)])
-    monkeypatch.setattr("streamguard.verify.checks.MOST_FAULTS", 100)
+    monkeypatch.setattr(checks, "MOST_FAULTS", 100)
     verdict = sg.verify(path)
     assert verdict.features == dict.fromkeys(SPEC["features"], "rules")
     assert {fault.split()[3] for fault in verdict.faults} == set(SPEC["features"])
@@ -169,3 +172,12 @@ def test_a_jump_that_is_confirmed_too_late_to_be_judged_is_no_gap(path):
     assert query(store, "SELECT seq FROM quotes WHERE reason = 'jump'") == [{"seq": 61}]
     assert query(store, "FROM gaps") == []
     assert sg.verify(path).ok
+
+
+def test_cusum_with_trading_hours_passes_on_real_quotes(path):
+    pytest.importorskip("exchange_calendars")
+    spec = {"sampling": {"cusum_bps": 5}, "label": {"horizon": "5m"}, "hours": {"calendar": "XNYS"}}
+    days = sorted(need_data("plain").glob("BAC_quotes_*"))[:2]
+    sg.ingest(path, days, spec=sg.Spec.from_dict(spec))
+    verdict = sg.verify(path)
+    assert verdict.ok and verdict.rows > 100, verdict.faults
