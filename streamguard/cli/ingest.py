@@ -58,7 +58,7 @@ def ingest(
             reader=reader,
             progress=progress,
         )
-    print_result(store, result, chosen, reader)
+    print_result(store, result, chosen)
 
 
 def _print_found(surveys: "list[Survey]") -> None:
@@ -101,9 +101,7 @@ def _print_ignored(counts: dict[str, int]) -> None:
         print("ignored: " + ", ".join(f"{count:,} {why}" for why, count in counts.items()))
 
 
-def print_result(
-    store: Path, result: "Ingested", spec: "Spec | None", reader: "TickReader"
-) -> None:
+def print_result(store: Path, result: "Ingested", spec: "Spec | None") -> None:
     from streamguard.core.text import counted
     from streamguard.store.head import read_head
     from streamguard.store.status import notes

@@ -55,7 +55,7 @@ def rebuild(
             reader=reader,
             progress=progress,
         )
-    print_result(new_store, result, chosen, reader)
+    print_result(new_store, result, chosen)
     if result.overlapped and adding:
         print("note: to let a file win over the stored ticks, name it after --replace.")
     if result.replaced:

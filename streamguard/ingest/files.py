@@ -212,7 +212,21 @@ class _Ingest:
     def _finish(self) -> None:
         if not any(file.survey.ticks for file in self._files):
             raise InputError(f"{self._files[0].path}: the files have no ticks")
+        for file in self._files:
+            self._require_snapshot(file)
         remember(self._ingress.writer, self._files, TickCorrections())
+
+    def _require_snapshot(self, file: TickFile) -> None:
+        """Only now is it known that neither another file nor the store had one."""
+        stored, own = self._ingress.ledger.symbols, sorted(file.survey.symbols)
+        is_quoted = any(stored[symbol].quotes for symbol in own if symbol in stored)
+        lost = [symbol for symbol in own if symbol not in stored or not is_quoted]
+        if file.survey.book_messages and lost:
+            raise InputError(
+                f"{file.path}: it has changes to the book of {lost[0]!r}, but no snapshot for them "
+                "to start from. Give the file that has the snapshot in the same command. In a "
+                "Binance capture, that is a line with the REST API's lastUpdateId, bids and asks"
+            )
 
     def _refuse_past_limits(self, symbols: Iterable[str]) -> None:
         for symbol in symbols:

@@ -3,7 +3,7 @@
 import heapq
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
@@ -103,11 +103,17 @@ def gathered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
 def read_ahead(batches: Iterable[_Item]) -> Generator[_Item, None, None]:
     """Prepare the next batch on another thread while the caller works on this one."""
     iterator = iter(batches)
-    with ThreadPoolExecutor(1, "streamguard-reading") as pool:
-        coming = pool.submit(lambda: next(iterator, None))
+    pool = ThreadPoolExecutor(1, "streamguard-reading")
+    coming = pool.submit(lambda: next(iterator, None))
+    try:
         while (batch := coming.result()) is not None:
             coming = pool.submit(lambda: next(iterator, None))
             yield batch
+    finally:
+        # No join: the garbage collector may close this generator while `threading` holds the lock
+        # that a join needs, which would hang the process.
+        pool.shutdown(wait=False)
+        wait([coming])
 
 
 @dataclass

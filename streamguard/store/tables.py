@@ -51,7 +51,7 @@ _COLUMNS = {
         "reason": "VARCHAR",
         "payload": "BLOB",
     },
-    "files": {"name": "VARCHAR", "sha256": "VARCHAR"},
+    "files": {"name": "VARCHAR", "sha256": "VARCHAR", "details": "VARCHAR"},
     "commits": {"sha256": "VARCHAR", "record": "VARCHAR"},
 }
 TABLES = tuple(_COLUMNS)
