@@ -7,7 +7,7 @@ import streamguard as sg
 
 
 def read(folder, text, **options):
-    return ticks(folder, {METATRADER_NAME: text}, timezone="Europe/Athens", **options)
+    return ticks(folder, {METATRADER_NAME: text}, timezone="America/New_York+7", **options)
 
 
 def at(milliseconds, **fields):

@@ -67,7 +67,8 @@ def read(file: RawFile, reader: TickReader, rows: int) -> Iterator[Batch]:
     required(
         reader.timezone,
         "the zone of the broker's server, which is often not UTC",
-        f"it, such as {option('timezone', 'UTC+02:00')} or Europe/Athens",
+        f"it, such as {option('timezone', 'UTC+02:00')}, or America/New_York+7 for a broker whose "
+        "day ends at 17:00 in New York all year",
     )
     required(reader.symbol, "the symbol", option("symbol", "NAME"))
     keys = list(map(key_of, head.names))
@@ -128,7 +129,8 @@ def _ticks(batch: Batch, carried: CarriedCells, is_first: bool) -> tuple[Array, 
             _refuse_unflagged(traded & quoted)
     if not traded.any():
         origins = np.flatnonzero(quoted)
-        return origins, {name: nan_as_null(standing[name][origins]) for name in ("bid", "ask")}
+        kept = slice(None) if len(origins) == count else origins
+        return origins, {name: nan_as_null(standing[name][kept]) for name in ("bid", "ask")}
     origins, is_trade = interleave(traded, quoted)
     sides = (flags[traded] & _BUY != 0).astype(np.int8) - (flags[traded] & _SELL != 0)
     trades = Trades(standing["last"][traded], standing["volume"][traded], sides)
