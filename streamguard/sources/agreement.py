@@ -9,8 +9,9 @@ from streamguard.core.arrow import from_text, to_arrow
 from streamguard.core.errors import InputError, option
 from streamguard.sources.markets import MarketSymbols
 from streamguard.ticks import codes
-from streamguard.ticks.batches import symbols_in, values
+from streamguard.ticks.batches import values
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.streams import new_symbols
 from streamguard.ticks.venues import which_venues
 
 
@@ -24,11 +25,10 @@ class Agreement:
 
     def see(self, ticks: pa.Table, reader: TickReader, is_vendors: bool, file: str) -> None:
         """Take in a file's next batch."""
-        if not self._symbols.issuperset(from_text(ticks["symbol"])[1]):
-            if "value" in ticks.column_names:  # Their names are no symbols.
-                ticks = ticks.filter(to_arrow(values(ticks, "kind") != codes.VALUE))
-            for symbol in symbols_in(ticks) if len(ticks) else []:
-                self._claim_spelling(symbol, file)
+        if "value" in ticks.column_names:  # Their names are no symbols.
+            ticks = ticks.filter(to_arrow(values(ticks, "kind") != codes.VALUE))
+        for symbol in new_symbols(*from_text(ticks["symbol"]), self._symbols):
+            self._claim_spelling(symbol, file)
         for symbol, venue in reader.venue_of.items():
             self._claim_venue(symbol, venue, file)
         if reader.stamps.has_local:

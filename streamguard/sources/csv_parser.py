@@ -142,11 +142,12 @@ class _Parser:
 
     def _decimal_mark(self, rows: list[list[str]]) -> str:
         numbers = [at for at, kind in self._types.items() if kind == NUMBER]
-        found = [row[at].strip() for row in rows for at in numbers if at < len(row)]
-        for cell in found:
+        unclear = None
+        for cell in (row[at].strip() for row in rows for at in numbers if at < len(row)):
             if match := _DECIMAL_MARK.search(cell):
                 return match[1] or match[2]
-        if unclear := next((cell for cell in found if "," in cell), None):
+            unclear = unclear or (cell if "," in cell else None)
+        if unclear:
             raise InputError(
                 f"the comma in {unclear!r} may mark decimals or thousands. Say which mark is the "
                 f"decimal one with {option('decimal', ',')} or {option('decimal', '.')}"

@@ -11,6 +11,7 @@ from streamguard.core.times import EARLIEST, LATEST
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.reader import TickReader
+from streamguard.ticks.streams import new_symbols
 
 _COUNTS = (
     "files",
@@ -79,8 +80,7 @@ class Survey:
         self._add_order(values(ticks, "recv_time"), kinds, *from_text(ticks["symbol"]))
 
     def _add_order(self, times: Array, kinds: Array, positions: Array, symbols: list[str]) -> None:
-        if not self.symbols.issuperset(symbols):
-            self.symbols.update(symbols[at] for at in np.flatnonzero(np.bincount(positions)))
+        self.symbols.update(new_symbols(positions, symbols, self.symbols))
         steps_back = int(np.count_nonzero(times[1:] < times[:-1]))
         self.first = min(self.first, int(times.min() if steps_back else times[0]))
         self.last = max(self.last, int(times.max() if steps_back else times[-1]))

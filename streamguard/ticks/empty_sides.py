@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import to_arrow, whole, with_columns
+from streamguard.core.arrow import Array, to_arrow, whole, with_columns
 from streamguard.core.errors import InputError, option
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
@@ -23,9 +23,11 @@ class EmptySideWatch:
 
     def see(self, ticks: pa.Table, zero_withdraws: bool) -> None:
         bid, ask = numbers(ticks, "bid"), numbers(ticks, "ask")
-        if bid.min() > 0 and ask.min() > 0:
-            self._quotes += len(ticks)
-            return
+        if not (is_whole := (bid > 0) & (ask > 0)).all():
+            self._see_doubtful(bid[~is_whole], ask[~is_whole], zero_withdraws)
+        self._quotes += int(np.count_nonzero(is_whole))
+
+    def _see_doubtful(self, bid: Array, ask: Array, zero_withdraws: bool) -> None:
         has_bid, has_ask = ((x == x) & ((x != 0) | zero_withdraws) for x in (bid, ask))
         self._quotes += int(np.count_nonzero(has_bid | has_ask))
         self._one_sided += int(np.count_nonzero(has_bid != has_ask))

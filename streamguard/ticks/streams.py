@@ -8,6 +8,7 @@ from streamguard.core.errors import InputError, option
 from streamguard.core.times import EARLIEST, format_time
 
 NO_TIME = EARLIEST - 1
+_FEW_ROWS = 4096  # These often hold every symbol of a batch.
 
 
 def numbers(ticks: pa.Table, name: str) -> Array:
@@ -15,6 +16,15 @@ def numbers(ticks: pa.Table, name: str) -> Array:
     if name in ticks.column_names:
         return to_numpy(ticks[name], null=np.nan)
     return np.full(len(ticks), np.nan)
+
+
+def new_symbols(positions: Array, names: list[str], known: set[str]) -> list[str]:
+    """The names that some row has, and that are not yet known."""
+    new = [at for at, name in enumerate(names) if name not in known]
+    if new and not np.bincount(positions[:_FEW_ROWS], minlength=len(names))[new].all():
+        counts = np.bincount(positions, minlength=len(names))
+        new = [at for at in new if counts[at]]
+    return [names[at] for at in new]
 
 
 class Numbering:
@@ -61,16 +71,16 @@ class Streams:
         """For each row, the values in its group's latest row that is `given`, itself included."""
         count, given = len(given), given[self._order]
         # Positions from `count` on stand for what was kept of each group.
-        rows = np.arange(count)[self._order].copy()
+        rows = np.arange(count) if isinstance(self._order, slice) else self._order.copy()
         rows[self._firsts] = np.where(given[self._firsts], rows[self._firsts], count + self._groups)
         places = np.arange(count, dtype=np.int32) * given
         places[self._firsts] = self._firsts
-        rows = rows[np.maximum.accumulate(places)]
+        rows = rows.take(np.maximum.accumulate(places))
         lasts, rows, found = rows[self._lasts], self._in_row_order(rows), {}
         for name, values in columns.items():
             kept = self.kept(name, self._groups, np.nan if values.dtype == float else absent)
             values = np.append(values, kept)
-            found[name], kept[self._groups] = values[rows], values[lasts]
+            found[name], kept[self._groups] = values.take(rows), values[lasts]
         return found
 
     def kept(self, name: str, groups: Array, absent: float) -> Array:
