@@ -43,6 +43,8 @@ def _of_prices(found: Findings, spec: Spec | None) -> Iterator[str]:
         f"An order reaches the market in {found.latency}. A false price that outlasts the next "
         "update is taken for a real one."
     )
+    if spec.cleaning is None:
+        yield "The store has cleaning off, so its bad ticks and splits are taken for real moves."
     if edges and (ended := edges[0].in_ended_symbols):
         yield f"The last quote of a symbol that ended could be had: {counted(ended, 'position')}."
 

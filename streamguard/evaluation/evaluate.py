@@ -149,8 +149,8 @@ def evaluate(
     planned = schemes.plan(data, folds, cpcv, bagged, adapt_to, seed)
     test_start = int(data.wall_time[planned["walk_forward"].tested[0]])
     proofs = {
-        name: of_stored_feature(spec, name, test_start)
-        if spec is not None and proofs[name] == FROM_STORE
+        name: of_stored_feature(snapshot.head, name, test_start)
+        if snapshot is not None and proofs[name] == FROM_STORE
         else proofs[name]
         for name in data.feature_names
     }

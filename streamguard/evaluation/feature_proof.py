@@ -16,10 +16,12 @@ from streamguard.core.times import format_time, parse_time
 from streamguard.evaluation.findings import Proof
 from streamguard.evaluation.from_table import numbers, same_samples
 from streamguard.spec.spec import Spec
+from streamguard.store.head import Head
 
 CHOSEN_ROWS = "which rows exist depends on the future"
 LONG_LABEL = "a label reads past its t1"
 OUTSIDE_DATA = "its code holds data from outside its arguments"
+UNRECORDED = "a store of format 1 did not record whether its code holds outside data"
 FROM_STORE = Proof("store", "proven", "computed by the store")
 
 
@@ -64,11 +66,13 @@ def prove_table(
     return proofs
 
 
-def of_stored_feature(spec: Spec, name: str, test_start: int) -> Proof:
+def of_stored_feature(head: Head, name: str, test_start: int) -> Proof:
     """For a feature with the values that its store computed, which is tested from `test_start`."""
-    feature = spec.features[name]
+    feature = head.spec.features[name]
     if feature.code_sha256 is None:
         return FROM_STORE
+    if "cleaning" not in head.spec_tables:  # Only the spec of a store of format 1 lacks this key.
+        return _unproven(UNRECORDED)
     start, fitted_until = format_time(test_start), feature.fitted_until
     if fitted_until is not None and parse_time(fitted_until) > test_start:
         return _unproven(

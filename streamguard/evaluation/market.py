@@ -145,6 +145,7 @@ def _market(prices: pa.Table, adjustments: pa.Table, gaps: pa.Table) -> Market:
     if len(adjustments):
         products = np.cumprod(np.append(1.0, to_numpy(adjustments["factor"])))
         factor = products[np.searchsorted(to_numpy(adjustments["time"]), time, "right")]
+        factor = factor / factor[:1]
         bid, ask, bid_size, ask_size = (
             bid / factor,
             ask / factor,

@@ -6,7 +6,7 @@ from streamguard.core.errors import option
 from streamguard.core.text import counted
 from streamguard.evaluation.block_bootstrap import FEWEST_BLOCKS, HORIZONS_IN_A_BLOCK
 from streamguard.evaluation.dataset import listed
-from streamguard.evaluation.feature_proof import CHOSEN_ROWS, LONG_LABEL, OUTSIDE_DATA
+from streamguard.evaluation.feature_proof import CHOSEN_ROWS, LONG_LABEL, OUTSIDE_DATA, UNRECORDED
 from streamguard.evaluation.findings import Check, Decision, Edge, Findings, Verdict
 from streamguard.evaluation.findings_text import WHERE
 from streamguard.evaluation.profit import TRIMMED_SHARE
@@ -205,23 +205,27 @@ def _proof(found: Findings) -> Check:
             f"Check {unproven[0].name!r} first: the score leans on it most, by "
             f"{unproven[0].importance:.3f} of AUC."
         )
-    remedies = []
-    if any(cause.startswith(OUTSIDE_DATA) for cause in by_cause):
-        remedies.append(
-            "Fit what the code holds on data from before the test period alone, and say so with "
-            "@sg.feature(..., fitted_until=TIME)."
-        )
-    if not remedies or not all(cause.startswith(OUTSIDE_DATA) for cause in by_cause):
-        remedies.append(
-            "Compute the unproven features in a store, or audit their pipeline and give "
-            f"{option('audit', flag='--pipeline with --ticks')}."
-        )
+    remedies = dict.fromkeys(map(_way_to_prove, by_cause))
     finding = "Every feature is proven to read only the past."
     if tested := [f.name for f in found.features if f.proof.claim == "no leak found"]:
         rest = " The other features are proven." if len(tested) < len(found.features) else ""
         finding = f"No leak was found in {listed(tested)}.{rest}"
     remedy = " ".join([*remedies, "A small leak scores just like a real edge."])
     return Check(rule, not unproven, " ".join(parts) or finding, remedy)
+
+
+def _way_to_prove(cause: str) -> str:
+    if cause.startswith(OUTSIDE_DATA):
+        return (
+            "Fit what the code holds on data from before the test period alone, and say so with "
+            "@sg.feature(..., fitted_until=TIME)."
+        )
+    if cause == UNRECORDED:
+        return "Run `streamguard rebuild STORE NEW --spec SPEC`, and evaluate the new store."
+    return (
+        "Compute the unproven features in a store, or audit their pipeline and give "
+        f"{option('audit', flag='--pipeline with --ticks')}."
+    )
 
 
 def _skill(found: Findings) -> Check:

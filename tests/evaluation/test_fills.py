@@ -1,6 +1,10 @@
 """The fill simulator against a walk along the tape, and the samples that have no label."""
 
+import json
+from dataclasses import astuple
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from sklearn.linear_model import Ridge
 from support import SPEC, START, S, make_store, query, quote, random_ticks, rows, steady, table
@@ -8,6 +12,7 @@ from support import SPEC, START, S, make_store, query, quote, random_ticks, rows
 import streamguard as sg
 from streamguard.evaluation.costs import round_trip_costs
 from streamguard.evaluation.from_store import read_store
+from streamguard.store.certificate import METADATA_KEY
 
 QUICK = {"cpcv": None, "folds": 3}
 
@@ -101,7 +106,7 @@ ENDING = {
 
 @pytest.fixture
 def ended(path):
-    """B falls by a third with its last quote."""
+    """B falls by a third with its last quote, which no later one confirms."""
     ticks = [*steady(0, 300, "A"), *steady(0, 200, "B"), quote(200, 66, "B")]
     return make_store(
         path, sorted(ticks, key=lambda tick: tick["time"]), ENDING | {"max_lag": "9s"}
@@ -110,7 +115,7 @@ def ended(path):
 
 def test_a_symbol_that_ends_is_traded_to_its_last_quote_in_any_snapshot(ended):
     data, prices = read(ended, 0, ["momentum"])
-    assert (data.t0[data.ended] - START).tolist() == [n * S for n in range(197, 201)]
+    assert (data.t0[data.ended] - START).tolist() == [n * S for n in range(196, 200)]
     assert prices.fills["standing"].ret[data.ended] == pytest.approx([-0.34] * 4, abs=1e-3)
     pinned = sg.open(ended.path, ended.snapshot)
     with sg.Guard(ended.path) as guard:
@@ -121,6 +126,28 @@ def test_a_symbol_that_ends_is_traded_to_its_last_quote_in_any_snapshot(ended):
     assert not read(sg.open(ended.path), 0, ["momentum"])[0].ended.any()
 
 
+def test_fills_are_in_the_units_of_the_first_tick(path, tmp_path):
+    ticks = [tick | {"bid_size": 5.0, "ask_size": 7.0} for tick in steady(0, 200)]
+    scales = {"bid": 0.25, "ask": 0.25, "bid_size": 4, "ask_size": 4}
+    after = [tick | {name: tick[name] * by for name, by in scales.items()} for tick in ticks[200:]]
+    split = {"time": after[0]["time"], "symbol": "X", "factor": 0.25}
+    too_early = split | {"time": START - S, "factor": 3.0}
+
+    def prices(folder, ticks):
+        return read(make_store(folder, ticks, ENDING), S, ["momentum"])[1]
+
+    plain, adjusted = (
+        prices(path, ticks),
+        prices(tmp_path / "b", [too_early, *ticks[:200], split, *after]),
+    )
+    for pricing, fills in plain.fills.items():
+        assert np.array(astuple(adjusted.fills[pricing])) == pytest.approx(np.array(astuple(fills)))
+    assert (adjusted.ask_size == 7).all() and not adjusted.unexplained.any()
+    unadjusted = prices(tmp_path / "c", [*ticks[:200], *after])
+    crossed = np.logical_or(*(fills.ret < -0.7 for fills in unadjusted.fills.values()))
+    assert crossed.any() and np.array_equal(unadjusted.unexplained, crossed)
+
+
 def test_the_certificate_counts_the_samples_that_never_matured(ended, tmp_path):
     taken = query(ended, "SELECT t0 FROM samples UNION ALL SELECT t0 FROM open_labels")
     claims = ended.export(tmp_path / "set.parquet")
@@ -129,7 +156,16 @@ def test_the_certificate_counts_the_samples_that_never_matured(ended, tmp_path):
     with sg.Guard(ended.path) as guard:
         guard.push(table(steady(300, 320, "B")))
     assert sg.open(ended.path, claims["snapshot"]).training_set().certificate == claims
-    assert sg.verify(ended.path, tmp_path / "set.parquet").ok
+    assert sg.verify(ended.path, tmp_path / "set.parquet").checks["integrity"] == []
+
+
+def test_a_false_count_of_unfinished_samples_fails(ended, tmp_path):
+    train = ended.training_set()
+    claims = train.certificate | {"unfinished": {"open_labels": 0, "waiting": 0}}
+    forged = train.table.replace_schema_metadata({METADATA_KEY: json.dumps(claims)})
+    pq.write_table(forged, tmp_path / "set.parquet")
+    [fault] = sg.verify(ended.path, tmp_path / "set.parquet").checks["integrity"]
+    assert "unfinished should be" in fault
 
 
 def test_a_table_is_priced_as_its_store_is(path):

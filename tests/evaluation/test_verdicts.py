@@ -1,8 +1,10 @@
 """One seed of each market whose truth is known. `scripts/endure verdicts` runs twenty."""
 
+import shutil
+
 import pytest
 from known_markets import FALSE, MOMENTUM, REAL, Trial, quotes
-from support import need_data
+from support import ROOT, need_data, steady
 
 import streamguard as sg
 
@@ -37,6 +39,17 @@ def test_the_report_shows_both_pricings_against_latency(tmp_path):
     expected = {"0s": 3, "1ms": -2, "10ms": -2, "100ms": -2, "1s": -2}
     assert standing == pytest.approx(expected, abs=0.3)
     assert all(words in result.to_html() for words in ("10ms (judged)", "Next updates", "The spec"))
+
+
+def test_custom_code_in_a_store_of_format_1_is_unproven(tmp_path):
+    kept = shutil.copytree(ROOT / "tests" / "stores" / "custom-features-1", tmp_path / "kept")
+    spec = sg.Spec.load(kept / "spec.toml")
+    with sg.Guard(kept / "store", spec) as guard:
+        guard.push(steady(25, 200))
+    sg.rebuild(kept / "store", tmp_path / "new", spec=spec)
+    for store, claim in ((kept / "store", "unproven"), (tmp_path / "new", "no leak found")):
+        [feature] = Trial(tmp_path, 0).evaluate(store, features="plain").findings.features
+        assert feature.proof.claim == claim
 
 
 def test_bacs_trades_are_not_deployed_on_their_bounce(path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from lightgbm import LGBMRegressor
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from support import START, S
 
@@ -102,6 +103,34 @@ def trades_at_the_bid_or_the_ask(trial):
 def trades_in_runs_on_one_side(trial):
     """The next trade is mostly on the same side, so the bounce outlasts it."""
     return _bouncing(trial, 0.1)
+
+
+def _with_bad_ticks(trial, cleaning):
+    ticks = quotes(trial.time, trial.with_bad_ticks(trial.walk()))
+    # A position's result is in its few spikes, so trees need leaves that are small enough for them.
+    trees = clone(TREES).set_params(max_bin=511, min_child_samples=5)
+    return trial.evaluate(trial.store(ticks, MOMENTUM, cleaning=cleaning), trees, target="return")
+
+
+@false_edge("not shown to beat a coin")
+def bad_ticks_with_cleaning_on(trial):
+    """They are ignored, which leaves only noise."""
+    return _with_bad_ticks(trial, True)
+
+
+@false_edge("bad ticks")
+def bad_ticks_with_cleaning_off(trial):
+    return _with_bad_ticks(trial, False)
+
+
+@false_edge("unexplained move")
+def splits_that_the_book_foretells(trial):
+    """The price halves each night, and a short position seems to gain half."""
+    day, is_late = (trial.time - START) // DAY, trial.second > trial.second.max() - HORIZON
+    lean = np.where(is_late, -1, _leans(trial))
+    mid = trial.walk(0.4 * np.roll(lean, 1)) / 2.0**day
+    store = trial.store(quotes(trial.time, mid, lean=lean), IMBALANCE, barriers=False)
+    return trial.evaluate(store, min_trade_share=1)
 
 
 def _two_venues(trial, venue):
@@ -264,15 +293,41 @@ def _leaning(trial):
     return trial.walk(drift * np.roll(lean, 1)), lean
 
 
-def _judge_leaning(trial, ticks, estimator=None, **tables):
-    store = trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False, **tables)
-    return trial.evaluate(store, estimator)
+def _judge_leaning(trial, ticks):
+    store = trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False)
+    return trial.evaluate(store)
 
 
 @real_edge
 def an_edge_of_twice_the_cost(trial):
     mid, lean = _leaning(trial)
     return _judge_leaning(trial, quotes(trial.time, mid, lean=lean))
+
+
+@real_edge
+def an_edge_with_bad_ticks(trial):
+    mid, lean = _leaning(trial)
+    return _judge_leaning(trial, quotes(trial.time, trial.with_bad_ticks(mid), lean=lean))
+
+
+@real_edge
+def an_edge_with_a_stub_quote(trial):
+    mid, lean = _leaning(trial)
+    stub = {"time": [trial.time[500] + S // 2], "symbol": ["X"], "bid": [0.01], "ask": [199_999.99]}
+    ticks = [quotes(trial.time, mid, lean=lean), pa.table(stub)]
+    return _judge_leaning(trial, pa.concat_tables(ticks, promote_options="default"))
+
+
+@real_edge
+def an_edge_across_an_adjusted_split(trial):
+    mid, lean = _leaning(trial)
+    # Late, and well into a lean, so that a position is open over it.
+    split = trial.time[np.flatnonzero(np.abs(np.convolve(lean, np.ones(40), "same")) == 40)[-1]]
+    ticks = [
+        quotes(trial.time, np.where(trial.time < split, mid, mid / 4), lean=lean),
+        pa.table({"time": [split], "symbol": ["X"], "factor": [0.25]}),
+    ]
+    return _judge_leaning(trial, pa.concat_tables(ticks, promote_options="default"))
 
 
 @real_edge
