@@ -10,8 +10,7 @@ LEFT JOIN (
     SELECT t.symbol, max(t.time) AS clock
     FROM $stored_ticks AS t
     WHERE $pinned < $snapshot AND t.snapshot <= $pinned
-        AND coalesce(t.kind, 0) = $price_kind
-        AND (coalesce(t.reason, 0) = 0 OR $reasons[t.reason] IN ('jump', 'wide'))
+        AND coalesce(t.kind, 0) = $price_kind AND coalesce(t.reason, 0) = 0
     GROUP BY t.symbol
 ) AS reached ON reached.symbol = s.symbol
 WHERE s.snapshot <= $pinned OR s.t0 <= reached.clock

@@ -45,8 +45,11 @@ def _of_prices(found: Findings, spec: Spec | None) -> Iterator[str]:
     )
     if spec.cleaning is None:
         yield "The store has cleaning off, so its bad ticks and splits are taken for real moves."
-    if edges and (ended := edges[0].in_ended_symbols):
-        yield f"The last quote of a symbol that ended could be had: {counted(ended, 'position')}."
+    if found.sample.ended_rows:
+        yield (
+            "A symbol whose quotes ended could be closed at its last, and gave no signal after the "
+            "last that was accepted."
+        )
 
 
 def _of_costs(found: Findings, cost_bps: float | None) -> Iterator[str]:

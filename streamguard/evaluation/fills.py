@@ -84,9 +84,11 @@ def simulate_fills(snapshot: Snapshot, orders: Orders, latency: int) -> tuple[Pr
         opened = np.minimum(calendar.later(t0, spec.label.entry_delay), closed)
         ret[rows] = market.mid[market.standing(closed)] / market.mid[market.standing(opened)] - 1
         for each, fills in by_latency.items():
-            entry, leave = market.standing(opened + each), market.standing(closed + each)
-            following = market.following(entry), market.following(leave)
-            for own, (first, last) in zip(fills.values(), ((entry, leave), following), strict=True):
+            arrivals = opened + each, closed + each
+            before = [market.standing(times) for times in arrivals]
+            entry, leave = map(market.unless_jumped, before, arrivals)
+            following = [market.following(updates) for updates in before]
+            for own, (first, last) in zip(fills.values(), ([entry, leave], following), strict=True):
                 mid = market.mid[first]
                 own.ret[rows] = market.mid[last] / mid - 1
                 own.entry_spread_bps[rows] = market.spread[first] / mid * IN_BPS

@@ -36,6 +36,7 @@ class Market:
     spread: Array
     bid_size: Array
     ask_size: Array
+    jumps: Array  # the times of the quotes that cleaning ignored as such
     gap_starts: Array
     gap_ends: Array
     unexplained: Array  # which of the gaps
@@ -43,6 +44,15 @@ class Market:
     def standing(self, times: Array) -> Array:
         """The last update before each time, or -1."""
         return np.searchsorted(self.time, times) - 1
+
+    def unless_jumped(self, updates: Array, times: Array) -> Array:
+        """These standing updates, or the next where a later jump has put the price in doubt."""
+        if not len(self.jumps):
+            return updates
+        jumped = np.searchsorted(self.jumps, times) > np.searchsorted(
+            self.jumps, self.time[updates], "right"
+        )
+        return np.where(jumped, self.following(updates), updates)
 
     def following(self, updates: Array) -> Array:
         """The update after each. Where the quotes end, only the last is left."""
@@ -136,7 +146,7 @@ def _market(prices: pa.Table, adjustments: pa.Table, gaps: pa.Table) -> Market:
     # No later quote could confirm a jump that ends the quotes, and it may well have been a crash.
     counts[-1:] |= time[-1:] > time.max(initial=EARLIEST, where=counts)
     rows = np.flatnonzero(counts)
-    time = time[rows]
+    time, jumps = time[rows], np.sort(time[~counts])
     standing = stands(time, np.append(time, LATEST)[1:])
     rows, time = rows[standing], time[standing]
     bid, ask, bid_size, ask_size = (
@@ -158,6 +168,7 @@ def _market(prices: pa.Table, adjustments: pa.Table, gaps: pa.Table) -> Market:
         spread=ask - bid,
         bid_size=bid_size,
         ask_size=ask_size,
+        jumps=jumps,
         gap_starts=to_numpy(gaps["start_time"]),
         gap_ends=to_numpy(gaps["end_time"]),
         unexplained=to_mask(gaps["unexplained"]),

@@ -116,7 +116,7 @@ def ended(path):
 def test_a_symbol_that_ends_is_traded_to_its_last_quote_in_any_snapshot(ended):
     data, prices = read(ended, 0, ["momentum"])
     assert (data.t0[data.ended] - START).tolist() == [n * S for n in range(196, 200)]
-    assert prices.fills["standing"].ret[data.ended] == pytest.approx([-0.34] * 4, abs=1e-3)
+    assert prices.fills["standing"].ret[data.ended] == pytest.approx([0] + [-0.34] * 3, abs=1e-3)
     pinned = sg.open(ended.path, ended.snapshot)
     with sg.Guard(ended.path) as guard:
         guard.push(table([*steady(300, 400, "A"), *steady(300, 400, "B")]))
@@ -124,6 +124,14 @@ def test_a_symbol_that_ends_is_traded_to_its_last_quote_in_any_snapshot(ended):
     assert np.array_equal(again.ended, data.ended) and np.array_equal(again.X, data.X)
     assert np.array_equal(same.fills["next"].ret, prices.fills["next"].ret)
     assert not read(sg.open(ended.path), 0, ["momentum"])[0].ended.any()
+
+
+def test_no_order_is_filled_at_a_price_that_a_jump_has_left(path):
+    """The fall comes at 100 s, and is confirmed at 103 s."""
+    ticks = [*steady(0, 100), quote(100, 95), *(quote(103 + n, 95) for n in range(100))]
+    data, prices = read(make_store(path, ticks, ENDING), S // 100, ["momentum"])
+    fell = prices.fills["standing"].ret < -0.04
+    assert (data.t0[fell] - START).tolist() == [n * S for n in range(96, 100)]
 
 
 def test_fills_are_in_the_units_of_the_first_tick(path, tmp_path):
@@ -156,7 +164,7 @@ def test_the_certificate_counts_the_samples_that_never_matured(ended, tmp_path):
     with sg.Guard(ended.path) as guard:
         guard.push(table(steady(300, 320, "B")))
     assert sg.open(ended.path, claims["snapshot"]).training_set().certificate == claims
-    assert sg.verify(ended.path, tmp_path / "set.parquet").checks["integrity"] == []
+    assert sg.verify(ended.path, tmp_path / "set.parquet").ok
 
 
 def test_a_false_count_of_unfinished_samples_fails(ended, tmp_path):
