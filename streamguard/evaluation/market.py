@@ -113,6 +113,7 @@ class Market:
 
 def read_markets(snapshot: Snapshot, symbols: Sequence[str]) -> Iterator[Market]:
     """In the order given. Only a few symbols' ticks are in memory at a time."""
+    snapshot.require_intact(snapshot.head.segments_of("gaps"))
     values = snapshot.bindings() | {"price_kind": sql.literal(price_source(snapshot.spec).kind)}
     with snapshot.connect([]) as connection:
 

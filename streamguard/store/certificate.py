@@ -83,11 +83,12 @@ def describe(
 
 
 def _unfinished(commit: Commit) -> dict[str, int]:
-    """Each commit writes these two tables afresh, so its own record has their sizes for good."""
-    return {
+    """A commit writes the waiting samples afresh, as one of format 1 did its open labels."""
+    written = {
         table: sum(segment.rows for segment in commit.added if segment.table == table)
         for table in ("open_labels", "waiting")
     }
+    return written if commit.open_labels is None else written | {"open_labels": commit.open_labels}
 
 
 class RowHash:
