@@ -2,36 +2,36 @@
 -- that are open, so only labels between the same two gaps count each other.
 WITH edges AS (
     FROM (
-        SELECT id, symbol, gap_end, t0 AS time, 1 AS change, mid_at_t0 AS mid FROM labels
+        SELECT symbol, t0, is_labelled, gap_end, t0 AS time, 1 AS change, mid_at_t0 AS mid FROM labels
         UNION ALL
-        SELECT id, symbol, gap_end, t1, -1, mid_at_t1 FROM labels
+        SELECT symbol, t0, is_labelled, gap_end, t1, -1, mid_at_t1 FROM labels
     )
     ORDER BY symbol, gap_end, time, change
 ), pieces AS (
     -- From one edge to the next, the same labels are open.
     SELECT
-        id, change, nullif((sum(change) OVER (ROWS UNBOUNDED PRECEDING))::BIGINT - change, 0) AS open,
+        symbol, t0, is_labelled, time, change,
+        nullif((sum(change) OVER (ROWS UNBOUNDED PRECEDING))::BIGINT - change, 0) AS open,
         time - lag(time) OVER () AS length, ln(mid / lag(mid) OVER ()) AS log_return
     FROM edges
 ), totals AS (
     -- In fixed point, so that the difference between two totals is exact.
     SELECT
-        id, change, coalesce(open, 0) + 1 AS concurrency,
+        symbol, t0, time, change, coalesce(open, 0) + 1 AS concurrency,
         sum(coalesce(length / open * 2.0 ** 56, 0)::HUGEINT) OVER so_far AS share,
         sum(if(open = 1, length, 0)) OVER so_far AS alone,
         sum(coalesce(log_return / open * 2.0 ** 70, 0)::HUGEINT) OVER so_far AS attribution
     FROM pieces
     WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    QUALIFY is_labelled
 ), weights AS (
     SELECT
-        l.symbol, l.t0, opened.concurrency,
-        (closed.share - opened.share)::DOUBLE / 2.0 ** 56 / (l.t1 - l.t0) AS uniqueness,
-        (closed.alone - opened.alone)::DOUBLE / (l.t1 - l.t0) AS exclusive_share,
+        symbol, t0, concurrency,
+        (closed.share - opened.share)::DOUBLE / 2.0 ** 56 / (closed.time - t0) AS uniqueness,
+        (closed.alone - opened.alone)::DOUBLE / (closed.time - t0) AS exclusive_share,
         abs(closed.attribution - opened.attribution)::DOUBLE / 2.0 ** 70 AS attribution
-    FROM labels AS l
-    JOIN totals AS opened ON opened.id = l.id AND opened.change = 1
-    JOIN totals AS closed ON closed.id = l.id AND closed.change = -1
-    WHERE l.is_labelled
+    FROM (FROM totals WHERE change = 1) AS opened
+    JOIN (SELECT * EXCLUDE (concurrency) FROM totals WHERE change = -1) AS closed USING (symbol, t0)
 )
 SELECT c.symbol, c.t0, CASE
     WHEN c.concurrency IS DISTINCT FROM w.concurrency THEN 'concurrency should be ' || w.concurrency

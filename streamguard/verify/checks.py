@@ -103,7 +103,8 @@ class _Job:
     @contextmanager
     def checker(self) -> Iterator[Checker]:
         with reading(self.root, self.snapshot) as pinned, pinned.connect([]) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
+            # Or DuckDB joins every pair of rows in an ASOF JOIN whose size it has underestimated.
+            connection.execute("SET TimeZone = 'UTC'; SET asof_loop_join_threshold = 0")
             if self.export is not None:
                 path = sql.literal(glob.escape(str(self.export.path)))
                 connection.execute(

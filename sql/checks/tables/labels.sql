@@ -23,23 +23,25 @@ WITH RECURSIVE levels AS (
     UNION ALL
     SELECT level + 1, block >> 1, max(high), min(low)
     FROM levels
-    WHERE 2::BIGINT << level <= (SELECT max(last_move - first_move) FROM positions)
+    WHERE 2::BIGINT << level <= (SELECT max(last_move - first_move + 1) FROM positions)
     GROUP BY ALL
 )
-SELECT *, level = (SELECT max(level) FROM levels) AS is_longest FROM levels;
+FROM levels;
 
--- The search for the first barrier steps over ever longer blocks that reach none, and halves one
--- that does. At level -1 it has found the move.
+-- The search for the first barrier looks at a block that holds its next move. If that reaches a
+-- barrier, it looks at the half that holds the move, and at level -1 it has found it. If not, it goes
+-- on with the longest block that starts after this one.
 CREATE OR REPLACE TEMP TABLE labels AS
 WITH RECURSIVE search AS (
-    SELECT id, first_move AS move, 0 AS level, last_move, upper_barrier, lower_barrier FROM positions
+    SELECT id, first_move AS move, top AS level, top, last_move, upper_barrier, lower_barrier
+    FROM (SELECT *, floor(log2(greatest(last_move - first_move, 1)))::INTEGER AS top FROM positions)
     UNION ALL
     SELECT
-        id, if(is_reached, move, move + (1::BIGINT << level)),
-        if(is_reached, level - 1, level + (block % 2 = 1 AND NOT is_longest)::INTEGER),
-        last_move, upper_barrier, lower_barrier
+        id, if(is_reached, move, (block + 1) << level),
+        if(is_reached, level - 1, least(level + bit_count(xor(block, block + 1)) - 1, top)),
+        top, last_move, upper_barrier, lower_barrier
     FROM (
-        SELECT s.*, b.block, b.is_longest, b.high >= upper_barrier OR b.low <= lower_barrier AS is_reached
+        SELECT s.*, b.block, b.high >= upper_barrier OR b.low <= lower_barrier AS is_reached
         FROM (FROM search WHERE level >= 0 AND move <= last_move) AS s
         JOIN blocks AS b ON b.level = s.level AND b.block = s.move >> s.level
     )
@@ -47,7 +49,7 @@ WITH RECURSIVE search AS (
     SELECT p.*, touch.move FROM positions AS p LEFT JOIN (FROM search WHERE level < 0) AS touch USING (id)
 )
 SELECT
-    id, p.symbol, t0, gap_end, is_labelled, if(move IS NULL, t0 + $horizon, exit.time + 1) AS t1,
+    p.symbol, t0, gap_end, is_labelled, if(move IS NULL, t0 + $horizon, exit.time + 1) AS t1,
     CASE WHEN move IS NULL THEN 'horizon' WHEN exit.mid >= upper_barrier THEN 'upper' ELSE 'lower' END AS outcome,
     exit.mid / entry - 1 AS ret, p.mid AS mid_at_t0, exit.mid AS mid_at_t1
 FROM ended AS p JOIN moves AS exit ON exit.number = coalesce(move, last_move);
