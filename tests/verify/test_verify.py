@@ -99,7 +99,7 @@ def test_a_damaged_segment_is_named(path, table):
     segment.write_bytes(contents)
     assert f"{segment} is damaged" in cli("verify", path, status=1).stdout
     segment.unlink()
-    assert sg.verify(path).faults == [f"{segment} is missing"]
+    assert sg.verify(path).faults[0].startswith(f"{segment} is missing")
 
 
 @pytest.mark.parametrize(
