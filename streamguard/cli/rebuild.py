@@ -30,6 +30,9 @@ def rebuild(
         list[str] | None,
         Option(metavar="SYMBOL:FROM..TO", help="Leave out this stretch, as a gap. Repeatable."),
     ] = None,
+    salvage: Annotated[
+        bool, Option("--salvage", help="Make a gap of ticks that damage has made unreadable.")
+    ] = False,
     scheduler: options.Scheduler = None,
     *,
     reader: "TickReader",
@@ -51,6 +54,7 @@ def rebuild(
             end=end,
             replace=replacing,
             drop=drop or [],
+            salvage=salvage,
             scheduler=scheduler,
             reader=reader,
             progress=progress,

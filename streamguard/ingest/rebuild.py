@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,20 +24,22 @@ from streamguard.ingest import known_files
 from streamguard.ingest.corrections import Contents, Drop, TickCorrections
 from streamguard.ingest.files import Ingested, Paths
 from streamguard.ingest.overlap import StoreMerge
+from streamguard.ingest.salvage import Salvage
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
 from streamguard.sources.merge import read_ahead
 from streamguard.sources.survey import combined
 from streamguard.sources.tick_file import TickFile, find_files, unseen
 from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
-from streamguard.store.head import Segment, read_head
+from streamguard.store.head import Segment, is_store, read_head
 from streamguard.store.ledger import Ledger, Origin, SourceLedger
 from streamguard.store.retrains import carry_over
+from streamguard.store.salvage import salvaged_head
 from streamguard.store.segments import read_segment, read_table
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.stored_ticks import as_received
 from streamguard.store.tables import TABLES
-from streamguard.store.trials import inherit_trials
+from streamguard.store.trials import TRIALS, inherit_trials
 from streamguard.store.writer import LOCK, is_being_written
 from streamguard.ticks import codes
 from streamguard.ticks.reader import TickReader
@@ -54,6 +57,7 @@ def rebuild(
     end: Any = None,
     replace: Paths = (),
     drop: str | Iterable[str | tuple[str, Any, Any]] = (),
+    salvage: bool = False,
     scheduler: str | None = None,
     reader: TickReader | None = None,
     progress: Callable[[float], None] = lambda share: None,
@@ -64,9 +68,11 @@ def rebuild(
     from `end` on, are left out. A file under `replace` displaces the stored ticks of each symbol
     and kind that it has, from its first such tick to its last. Each `drop`, "SYMBOL:FROM..TO" or
     a tuple of those three, leaves out a symbol's ticks from FROM until just before TO, as a gap.
+    `salvage` goes on past damaged files, and makes a gap of the ticks that cannot be read.
     """
     old_root, new_root = Path(store).resolve(), Path(new_store).resolve()
-    old_head = read_head(old_root)
+    old_head = salvaged_head(old_root, spec) if salvage else read_head(old_root)
+    has_head = bool(old_head.root)  # and not one that was pieced together from the commits
     corrections = TickCorrections.parse(start, end, drop)
     adding, replacing = _find(files, replace, reader or TickReader())
     corrections.files, corrections.replacements = (
@@ -74,21 +80,31 @@ def rebuild(
     )
     if new_root != old_root:
         _clear_unfinished(new_root)
-    if exists := (new_root / HEAD).exists():
+    if exists := is_store(new_root):
         _require_same_rebuild(new_root, old_head.commit.store_id, corrections, adding)
     ingress = open_ingress(new_root, spec or (None if exists else old_head.spec), loading=True)
     result = Ingested()
     try:
         if not exists:
-            with workers(scheduler) as pool, reading(old_root) as old, ingress.transaction():
-                result = _first_copy(ingress, pool, old, adding, replacing, corrections, progress)
-        for _ in range(_CATCH_UP_ROUNDS):
+            held = Snapshot(old_root, old_head, old_head.commit, old_head.sha256)
+            opened = reading(old_root) if has_head else nullcontext(held)
+            with workers(scheduler) as pool, opened as old, ingress.transaction():
+                source = Salvage(old) if salvage else old
+                result = _first_copy(
+                    ingress, pool, source, adding, replacing, corrections, progress
+                )
+        for _ in range(_CATCH_UP_ROUNDS if has_head else 0):
             catch_up(ingress, old_root, past_end=False)
     except BaseException:
         ingress.close(keep_empty=False)
         raise
     ingress.close()
-    inherit(old_root, new_root)
+    if has_head:
+        inherit(old_root, new_root)
+    else:
+        carry_over(old_root, new_root)
+        if (old_root / TRIALS).is_dir():
+            shutil.copytree(old_root / TRIALS, new_root / TRIALS, dirs_exist_ok=True)
     commit = ingress.writer.head.commit
     result.snapshot, result.ticks = commit.snapshot, commit.ticks
     result.samples, result.folds = commit.samples, commit.folds
@@ -119,11 +135,10 @@ def _clear_unfinished(root: Path) -> None:
     with lock:
         head = read_head(root)
         if head.commit.snapshot == 0 and not (root / head.catalog).exists():
-            # In this order, a kill here too leaves a folder in which a store can be made.
-            shutil.rmtree(root / "ticks", ignore_errors=True)
-            (root / HEAD).unlink()
+            # With the head last, a kill here too leaves what the next try clears.
             for table in TABLES:
                 shutil.rmtree(root / table, ignore_errors=True)
+            (root / HEAD).unlink()
 
 
 def _require_same_rebuild(
@@ -178,19 +193,20 @@ def catch_up(ingress: Ingress, old_root: Path, past_end: bool = True) -> None:
 def _first_copy(
     ingress: Ingress,
     pool: Workers,
-    old: Snapshot,
+    source: Snapshot | Salvage,
     adding: list[TickFile],
     replacing: list[TickFile],
     corrections: TickCorrections,
     progress: Callable[[float], None],
 ) -> Ingested:
+    salvage, old = (source, source.snapshot) if isinstance(source, Salvage) else (None, source)
     # The store may have a replacement already, and have read it wrongly.
     replacing, copies = unseen(replacing, set())
     adding, skipped = known_files.unseen_files(old.root, old.head, adding)
     files = replacing + adding
     overlap = files[0].reader.overlap if files else None
     merge = StoreMerge(old.spec, ingress.spec, corrections, overlap, is_being_written(old.root))
-    stored = read_table(old.root, old.head, "ticks")
+    stored = salvage.ticks() if salvage else read_table(old.root, old.head, "ticks")
     batches: Iterator[pa.Table] = (corrections.cut(as_received(rows), merge.cut) for rows in stored)
     # An adjustment that came behind the clock takes its place only if the ticks are sorted anew.
     sorts = bool(files) or any(own.late_adjustments for own in old.head.ledger().symbols.values())
@@ -202,13 +218,15 @@ def _first_copy(
             progress(min(ingress.ledger.ticks / max(old.commit.ticks + merge.from_files, 1), 1))
     else:
         with scattering(ingress, pool, STORED) as scatter:
-            parts = [] if sorts else pool.share(old.head.segments_of("ticks"), 4)
+            parts = [] if sorts or salvage else pool.share(old.head.segments_of("ticks"), 4)
             task = partial(_scatter_stored, scatter, old.root, corrections)
-            inputs = [scatter(batches)] if sorts else []
+            inputs = [scatter(batches)] if sorts or salvage else []
             for scattered, counts in pool.run([partial(task, part) for part in parts]):
                 inputs.append(scattered)
                 merge.cut.update(counts)
             record_scattered(ingress, pool, scatter, inputs)
+    if salvage:
+        salvage.record_holes(ingress, corrections)
     corrections.require_effect(merge.cut)
     if replacing and not merge.replaced:
         raise InputError(

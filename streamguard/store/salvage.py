@@ -81,7 +81,8 @@ class ReadableTicks:
 def salvaged_head(root: Path, spec: Spec | None) -> Head:
     """The head, or if no copy of it is left, as much of one as the chain of commits gives.
 
-    The chain lists the segments. It has neither the spec nor the guard's counts.
+    The chain lists the segments. It has neither the spec nor the guard's counts, and such a head
+    has an empty `root`.
     """
     try:
         return read_head(root)

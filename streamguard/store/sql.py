@@ -9,7 +9,7 @@ view or each other, because DuckDB would look those names up among the *caller's
 import glob
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 from string import Template
@@ -26,6 +26,7 @@ _PACKAGE = Path(__file__).parents[1]
 FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql").is_dir() else _PACKAGE.parent / "sql"
 # Each query of the ticks checks this many bytes of their newest rows, which takes about 0.1 s.
 CHECKED_TICK_BYTES = 256 << 20
+_STAND_IN = "streamguard_stand_in"
 _INNERMOST_PART = re.compile(r"\{\{(\w+)(?::((?:(?!\{\{).)*?))?\}\}", re.DOTALL)
 
 
@@ -59,15 +60,13 @@ def definitions(names: list[str], values: Mapping[str, str]) -> str:
     for table in (table for table in TABLES if values[f"hashes_of_{table}"] != "''"):
         intact = _part(f"intact: {table}; true", values)
         checked[f"stored_{table}"] = f"(FROM {values[f'stored_{table}']} WHERE {intact})"
-    # Defining such a view looks for no file, so it is quick and works when one is missing.
-    return "".join(
-        re.sub(
-            r"\A\s*CREATE VIEW \w+",
-            r"\g<0> WITH (defer_binding)",
-            render(f"catalog/{name}", checked),
-        )
-        for name in names
-    )
+    # Such a view is resolved when it is used, and not in each commit.
+    deferred = partial(re.sub, r"\A\s*CREATE VIEW \w+", r"\g<0> WITH (defer_binding)")
+    statements = "".join(deferred(render(f"catalog/{name}", checked)) for name in names)
+    # To define a macro, DuckDB wants its files to exist, but opens none. With any file
+    # in their place, that works when a segment is missing, and costs the same for any number.
+    stand_in = f"SET VARIABLE {_STAND_IN} = [{literal(glob.escape(__file__))}];"
+    return f"{stand_in} {statements} RESET VARIABLE {_STAND_IN};"
 
 
 def catalog_names() -> list[str]:
@@ -150,7 +149,8 @@ def weight_bindings(weights: Weights) -> dict[str, str]:
 
 def _files(folder: str, segments: list[Segment]) -> str:
     paths = literal(" ".join(segment.path for segment in segments))
-    return f"[{folder} || '/' || f FOR f IN string_split({paths}, ' ')]"
+    files = f"[{folder} || '/' || f FOR f IN string_split({paths}, ' ')]"
+    return f"coalesce(getvariable('{_STAND_IN}'), {files})"
 
 
 def _stored(folder: str, segments: list[Segment], columns: dict[str, str], snapshot: int) -> str:
