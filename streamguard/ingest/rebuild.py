@@ -202,7 +202,10 @@ def _first_copy(
     salvage, old = (source, source.snapshot) if isinstance(source, Salvage) else (None, source)
     # The store may have a replacement already, and have read it wrongly.
     replacing, copies = unseen(replacing, set())
-    adding, skipped = known_files.unseen_files(old.root, old.head, adding)
+    # A damaged store may have lost some of a file that it once took in.
+    adding, skipped = (
+        unseen(adding, set()) if salvage else known_files.unseen_files(old.root, old.head, adding)
+    )
     files = replacing + adding
     overlap = files[0].reader.overlap if files else None
     merge = StoreMerge(old.spec, ingress.spec, corrections, overlap, is_being_written(old.root))
@@ -225,8 +228,6 @@ def _first_copy(
                 inputs.append(scattered)
                 merge.cut.update(counts)
             record_scattered(ingress, pool, scatter, inputs)
-    if salvage:
-        salvage.record_holes(ingress, corrections)
     corrections.require_effect(merge.cut)
     if replacing and not merge.replaced:
         raise InputError(
@@ -234,7 +235,7 @@ def _first_copy(
             f"kinds in its time. Check its symbols and its zone, or give it without "
             f"{option('replace')} to add it"
         )
-    _copy_records(ingress, old, 0, corrections)
+    _copy_records(ingress, old, 0, salvage.left_out(corrections) if salvage else corrections)
     if corrections.is_bounded and not ingress.ledger.ticks:
         raise InputError(f"no tick lies between {option('start')} and {option('end')}")
     known_files.remember(ingress.writer, files, corrections)

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamguard.core.arrow import TIME, make_table, to_arrow, to_text
 from streamguard.core.text import counted
 from streamguard.core.times import format_time
-from streamguard.guard.ingress import Ingress
-from streamguard.ingest.corrections import TickCorrections
+from streamguard.ingest.corrections import Drop, TickCorrections
 from streamguard.store.salvage import ReadableTicks
 from streamguard.store.segments import Damage
 from streamguard.store.snapshot import Snapshot
@@ -44,25 +44,13 @@ class Salvage:
                 yield make_table(rows | dict.fromkeys(("seq", "snapshot"), to_arrow(zeros)))
         yield from self._readable
 
-    def record_holes(self, ingress: Ingress, corrections: TickCorrections) -> None:
-        """The engine makes a gap between two quotes. A hole at either end has only one."""
-        ingress.drain()
-        for symbol, lost, start, end, is_inner in self._readable.holes:
-            if end < corrections.start or corrections.end <= start:
-                continue
+    def left_out(self, corrections: TickCorrections) -> TickCorrections:
+        """Report the holes, and add them to the drops: a file that lost ticks may load again."""
+        drops = list(corrections.drops)
+        for symbol, lost, start, end in self._readable.holes:
             logging.getLogger("streamguard").warning(
-                "%s of %s between %s and %s could not be read, and the new store has a gap there",
+                "%s of %s between %s and %s could not be read, and are recorded as lost",
                 *(counted(lost, "tick"), symbol, format_time(start), format_time(end)),
             )
-            own = ingress.ledger.symbols[symbol]
-            if not is_inner and not self._ledger.symbols[symbol].is_series:
-                own.gaps["loss"] = own.gaps.get("loss", 0) + 1
-                one = np.zeros(1, np.int64)
-                gap = {
-                    "symbol": to_text(one, [symbol]),
-                    "start_time": to_arrow(one + start, TIME),
-                    "end_time": to_arrow(one + end, TIME),
-                    "cause": to_text(one + codes.LOST_TICKS, codes.GAP_CAUSES),
-                    "lost": to_arrow(one + lost),
-                }
-                ingress.writer.stage("gaps", make_table(gap))
+            drops.append(Drop(symbol, start, end + 1))
+        return msgspec.structs.replace(corrections, drops=drops)

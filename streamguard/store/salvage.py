@@ -27,7 +27,6 @@ class Hole(NamedTuple):
     lost: int
     start: int
     end: int
-    is_inner: bool  # whether the symbol has readable ticks on both sides
 
 
 class ReadableTicks:
@@ -59,22 +58,21 @@ class ReadableTicks:
                 firsts = np.full(len(symbols), np.iinfo(np.int64).max)
                 np.minimum.at(firsts, positions, to_numpy(rows["seq"]))
                 for at in np.flatnonzero(counts):
-                    yield from self._lose_until(symbols[at], int(firsts[at]) - 1, goes_on=True)
+                    yield from self._lose_until(symbols[at], int(firsts[at]) - 1)
             self._seen.update(dict(zip(symbols, counts, strict=True)))
             yield rows
         if self._unreadable:
             for symbol, ledger in self._head.ledger().symbols.items():
-                yield from self._lose_until(symbol, ledger.ticks, goes_on=False)
+                yield from self._lose_until(symbol, ledger.ticks)
 
-    def _lose_until(self, symbol: str, number: int, goes_on: bool) -> Iterator[pa.Table]:
+    def _lose_until(self, symbol: str, number: int) -> Iterator[pa.Table]:
         since = [s for s in self._unreadable[self._passed[symbol] :] if s.may_hold({symbol})]
         self._passed[symbol] = len(self._unreadable)
         if (lost := number - self._seen[symbol]) > 0 and since:
             start, end = min(s.first_time or 0 for s in since), max(s.last_time or 0 for s in since)
-            is_inner = goes_on and self._seen[symbol] > 0
-            self.holes.append(Hole(symbol, lost, start, end, is_inner))
+            self.holes.append(Hole(symbol, lost, start, end))
             self._seen[symbol] = number
-            row, zero = losses([symbol], start, lost * is_inner), to_arrow(np.zeros(1, np.int64))
+            row, zero = losses([symbol], start, lost), to_arrow(np.zeros(1, np.int64))
             yield with_columns(row, time=row["recv_time"], seq=zero, snapshot=zero)
 
 

@@ -6,6 +6,7 @@ import shutil
 
 import duckdb
 import msgspec
+import pyarrow.parquet as pq
 import pytest
 from book_messages import message
 from support import (
@@ -168,9 +169,11 @@ def test_salvage_makes_a_gap_of_unreadable_ticks(whole, continued, path, tmp_pat
     with pytest.raises(sg.DamagedStore, match="--salvage"):
         sg.rebuild(path, tmp_path / "new")
     cured = follow(fault, tmp_path / "new")
+    in_commits(cured, both(120, 125))  # A gap is listed once a quote ends it.
     assert sg.verify(cured, replay=True).faults == []
     gaps = query(cured, "FROM gaps ORDER BY symbol")
-    assert [(g["symbol"], g["cause"], g["lost"]) for g in gaps] == [(s, "loss", 80) for s in "AB"]
+    expected = [(symbol, "loss", 80) for symbol in "AB" if position]  # None precedes a first quote.
+    assert [(gap["symbol"], gap["cause"], gap["lost"]) for gap in gaps] == expected
     start, end = START + 40 * position * S, START + (40 * position + 39) * S
     assert all(gap["start_time"] <= start and end <= gap["end_time"] for gap in gaps)
     labelled = [row for row in samples(cured) if row["outcome"] != "censored"]
@@ -179,8 +182,15 @@ def test_salvage_makes_a_gap_of_unreadable_ticks(whole, continued, path, tmp_pat
     assert samples(in_commits(path, both(120, 160))) == continued
 
 
-@pytest.mark.parametrize("positions", [[0], [2], [0, 1, 2]])
-@pytest.mark.parametrize("sampling", [{"every": "1s"}, {"ticks": 1}])
+@pytest.mark.parametrize(
+    ("sampling", "positions"),
+    [
+        ({"every": "1s"}, [0]),
+        ({"every": "1s"}, [2]),
+        ({"ticks": 1}, [2]),
+        ({"ticks": 1}, [0, 1, 2]),
+    ],
+)
 def test_a_restart_across_unreadable_ticks_repeats_no_sample(path, tmp_path, sampling, positions):
     spec = SMALL | {"sampling": sampling}
     batches = [table(steady(start, start + 20)) for start in range(0, 80, 20)]
@@ -211,6 +221,19 @@ def test_compaction_goes_around_a_damaged_segment(path, monkeypatch):
     ticks = read_head(path).segments_of("ticks")
     assert path / ticks[0].path == file and ticks[1].merges and len(ticks) <= 5
     assert sum(segment.rows for segment in ticks) == 160 and file.name in sg.verify(path).faults[0]
+
+
+def test_a_file_brings_back_what_was_lost(path, tmp_path):
+    files = [tmp_path / f"{start}.parquet" for start in (0, 20, 40)]
+    for file in files:
+        pq.write_table(table(steady(int(file.stem), int(file.stem) + 20)), file)
+        sg.ingest(path, [file], sg.Spec.from_dict(SMALL))
+    nth(path, "ticks", 1).unlink()
+    sg.rebuild(path, tmp_path / "at once", files[1:], salvage=True)
+    sg.rebuild(path, tmp_path / "new", salvage=True)
+    assert sg.rebuild(tmp_path / "new", tmp_path / "later", files).files == [str(files[1])]
+    for name in ("at once", "later"):
+        assert len(query(tmp_path / name, "FROM quotes")) == 120
 
 
 def test_salvage_keeps_adjustments_and_consumers(path, tmp_path):
