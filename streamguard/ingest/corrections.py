@@ -55,6 +55,7 @@ class Contents(Struct):
     kinds: set[int]
     first: int
     last: int
+    has_zone: bool | None = None  # False if its times were taken for UTC with nothing to say so
 
 
 def by_stream(ticks: pa.Table) -> Iterator[tuple[Stream, Array]]:

@@ -29,6 +29,17 @@ def remember(stager: Stager, files: Iterable[TickFile], left_out: TickCorrection
     stager.stage_records("files", records)
 
 
+def require_same_clock(
+    root: Path, head: Head, files: list[TickFile], left_out: TickCorrections
+) -> None:
+    """Times with no offset never join zoned ones unasked, in a later command as in the same."""
+    for row in _rows(root, head) if files else ():
+        if row["sha256"] != _NO_FILE:
+            stored = msgspec.json.decode(row["details"], type=Contents | None)
+            if stored and stored.has_zone is not None and not left_out.touches(stored):
+                files[0].naming.agree_with_stored(stored.has_zone, row["name"])
+
+
 def copy_whole(
     stager: Stager, root: Path, head: Head, after: int, left_out: TickCorrections
 ) -> None:
@@ -70,4 +81,4 @@ def _contents(file: TickFile) -> Contents:
         codes.ADJUSTMENT: survey.adjustments,
     }
     kinds = {kind for kind, count in counts.items() if count}
-    return Contents(survey.symbols, kinds, survey.first, survey.last)
+    return Contents(survey.symbols, kinds, survey.first, survey.last, file.naming.has_zone)

@@ -36,6 +36,23 @@ class Agreement:
         if reader.stamps.has_absolute:
             self._claim_clock(True, file)
 
+    @property
+    def has_zone(self) -> bool | None:
+        return next(iter(self._clocks), None)
+
+    def agree_with_stored(self, has_zone: bool, file: str) -> None:
+        """Once all files are read: a store's earlier file must have the same kind of clock."""
+        if self.has_zone and not has_zone:
+            raise InputError(
+                f"times in {self._clocks[True]} show their zone, while those of the stored file "
+                f"{file} had no offset and were read as UTC, so they could be hours early. If they "
+                f"are UTC, rebuild with such files under {option('replace')} and with "
+                f"{option('timezone', 'UTC')}. If not, load all the files into a new store, with "
+                f"their zone, as in {option('timezone', 'America/New_York')}"
+            )
+        if self.has_zone is not None:
+            self._claim_clock(has_zone, f"the stored file {file}")
+
     def merge(self, other: "Agreement") -> None:
         """Take in what a copy has seen in another process."""
         self.markets.merge(other.markets)

@@ -94,10 +94,11 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
 def test_ingest_says_what_it_did_not_use_and_what_the_spec_lacks(tmp_path):
     (tmp_path / "spec.toml").write_text('price = "trade"')
     (tmp_path / "a.csv").write_text("time,symbol,price,size\n2024-05-01 13:00:01,X,1,2\n")
-    told = cli("ingest", "one", "a.csv", "--symbol", "Y", "--spec", "spec.toml", cwd=tmp_path)
-    assert "--symbol was not used" in told.stdout and "names no [features]" in told.stdout
-    told = cli("ingest", "two", "a.csv", "--symbol", "X", cwd=tmp_path)
-    assert "--symbol was not used" not in told.stdout and "[features]" not in told.stdout
+    told = cli("ingest", "one", "a.csv", "--symbol", "Y", status=2, cwd=tmp_path)
+    assert "--symbol Y has no effect" in told.stderr
+    told = cli("ingest", "one", "a.csv", "--spec", "spec.toml", cwd=tmp_path)
+    assert "names no [features]" in told.stdout
+    assert "[features]" not in cli("ingest", "two", "a.csv", cwd=tmp_path).stdout
 
 
 def test_a_symbol_is_printed_in_any_locale(tmp_path):
