@@ -157,7 +157,38 @@ def latency(folder, seconds=12, per_second=50_000):
     report("  slowest trigger after its commit", delays.max(), "s", at_most=1)
 
 
+def book_calls(folder, calls=20_000):
+    """CPU time of the whole collector, which includes making and sending the messages."""
+    broker = Mosquitto(folder).start()
+    try:
+        for name, form in (("floats", float), ("text", "{:.2f}".format)):
+            bids, asks = (
+                [[form(58_000 + sign * n / 10), form(n / 4)] for n in range(1, 21)]
+                for sign in (-1, 1)
+            )
+            with sg.Publisher(broker.url, "feed", patience=0) as publisher:
+                publisher.outbox.wait_until(lambda: publisher.outbox.connected, 10)
+                caller, whole = time.thread_time(), time.process_time()
+                for update in range(calls):
+                    publisher.book("BTCUSDT", bids, asks, last_update=update)
+                caller = time.thread_time() - caller
+                publisher.flush()
+                publisher.outbox.wait_for_broker()
+                whole = time.process_time() - whole
+            detail = f"{1e6 * caller / calls:.1f} in the caller's thread"
+            report(
+                f"publisher.book, 20 levels a side as {name}",
+                1e6 * whole / calls,
+                "µs",
+                at_most=20,
+                detail=detail,
+            )
+    finally:
+        broker.kill()
+
+
 def main(folder):
+    book_calls(folder)
     throughput(folder, "Arrow batches of 1,000", arrow_batches(16_000_000), 16_000_000)
     throughput(folder, "JSON, one tick each", json_ticks(140_000), 140_000)
     latency(folder)

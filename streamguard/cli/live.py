@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -21,6 +22,10 @@ def run(
     spec: options.SpecPath = None,
     on_retrain: Annotated[
         str | None, Option(metavar="COMMAND", help="A shell command to run for each cleared fold.")
+    ] = None,
+    retrain_timeout: Annotated[
+        str | None,
+        Option(help="When to end that command. The default is 1h, or the time between folds."),
     ] = None,
     first_fold: Annotated[
         int | None, Option(min=1, help="Where new triggers start. The default is the latest fold.")
@@ -65,8 +70,8 @@ def run(
         settings = Settings(
             store, address, chosen, topic, client_id, *retrains, features_topic, commit_seconds
         )
-        settings.mqtt5 = broker != "embedded"
-        service = Service(settings)
+        limit = None if retrain_timeout is None else Duration(retrain_timeout) / SECOND
+        service = Service(replace(settings, mqtt5=broker != "embedded", retrain_seconds=limit))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: service.stop())
         # The thread that reads the socket gives up the GIL for each packet, and by default would
@@ -94,6 +99,7 @@ def publish(
         str, Option(help="How long to wait for a silent guard. With 0s, ticks can be lost unseen.")
     ] = "15s",
     topic_prefix: Annotated[str, Option(help="The topic's first levels.")] = "ticks",
+    message_bytes: Annotated[int, Option(help="The largest message to send.")] = 120_000,
     *,
     reader: "TickReader",
 ) -> None:
@@ -108,7 +114,7 @@ def publish(
     pace, patience, address = parse_speed(speed), Duration(wait) / SECOND, Broker.at(broker)
     found = find_files(files, reader)
     with progress_bar("publishing") as progress:
-        result = publish(found, address, pace, patience, topic_prefix, progress)
+        result = publish(found, address, pace, patience, topic_prefix, progress, message_bytes)
     outcome = "No guard was waited for, so check that its store has them."
     if result.in_store is not None:
         outcome = f"The guard has committed them, and its store has {result.in_store:,} in all."

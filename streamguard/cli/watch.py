@@ -51,15 +51,23 @@ def watching(service: Service) -> Iterator[None]:
 
 
 def _log_news(service: Service, ended: threading.Event) -> None:
-    """Log each fold and rejected message as it is committed, and now and then a summary."""
+    """Log each fold, rejected message and change of health, and now and then a summary."""
     while service.pipeline is None:
         if ended.wait(0.01):
             return
     seen, summarised_at, last = service.opened_at, time.monotonic(), False
     all_ignored = seen.ledger().ignored
     warned_at, warned_of = -math.inf, all_ignored
+    unhealthy: set[str] = set()
     while not last:
         last = ended.wait(_POLL_SECONDS)
+        found = problems(service)
+        found.pop("disconnected", None)  # The service says that itself.
+        for cause in found.keys() - unhealthy:
+            log.error("unhealthy (%s): %s", cause, found[cause])
+        for cause in unhealthy - found.keys():
+            log.info("recovered (%s)", cause)
+        unhealthy = set(found)
         head = service.ingress.writer.head
         if head is not seen:
             before, now = (status_of(service.settings.store, each) for each in (seen, head))
@@ -70,12 +78,10 @@ def _log_news(service: Service, ended: threading.Event) -> None:
             if rejected := now["rejected_messages"] - before["rejected_messages"]:
                 count, why = counted(rejected, "message"), service.pipeline.inbox.last_rejection
                 log.warning("set aside %s in rejected_messages. The latest: %r", count, why)
-            if now["failure"] and now["failure"] != before["failure"]:
-                log.error("%s. Ticks are still stored", now["failure"])
             seen, all_ignored = head, head.ledger().ignored
         if last or time.monotonic() - warned_at > _SUMMARY_SECONDS:
             ignored = all_ignored - warned_of
-            if ignored.keys() - {"closed"}:
+            if ignored.keys() - {"closed", "standby"}:
                 warned_at, warned_of = time.monotonic(), warned_of + ignored
                 counts = ", ".join(f"{n:,} {why}" for why, n in ignored.items())
                 log.warning("ignoring ticks: %s", counts)
@@ -94,7 +100,8 @@ def _view(service: Service) -> str:
         return "starting"
     offsets = [f"{name} {offset:+.3f} s" for name, offset in clock_offsets(service).items()]
     live = {
-        "health": "; ".join(problems(service)) or f"ok, listening on {service.settings.broker}",
+        "health": "; ".join(problems(service).values())
+        or f"ok, listening on {service.settings.broker}",
         "lag": f"{lag_seconds(service):.1f} s",
         "collectors' clocks": ", ".join(offsets) or "-",
     }

@@ -43,6 +43,10 @@ class BookBuilder:
         self._cleans = spec.cleaning is not None
         self._books: dict[str, OrderBook] = {}
         self._waiting: dict[str, pa.Table] = {}  # deltas that came ahead of a snapshot
+        self.broken: set[str] = set()  # the symbols whose book needs a snapshot
+
+    def may_add_levels(self, ticks: pa.Table) -> bool:
+        return bool(self._books) or "is_snapshot" in ticks.column_names
 
     def assemble(self, ticks: pa.Table, spans: list[Span]) -> tuple[pa.Table, list[Span]]:
         """Takes and gives ticks as `by_symbol` does."""
@@ -61,8 +65,14 @@ class BookBuilder:
             if symbol in self._books or forms.max() >= 0 or numbers.max() != NEVER:
                 self._take(symbol, messages, tops, start, stop)
                 state = self._books[symbol].state[0]
-                if not state["is_whole"]:
-                    rows = start + np.flatnonzero((forms == orderbook.DELTA) & (numbers != NEVER))
+                if state["is_whole"]:
+                    self.broken.discard(symbol)
+                else:
+                    changes = forms == orderbook.DELTA
+                    changes &= messages.reason[start:stop] != codes.STANDBY
+                    if changes.any() or state["time"]:
+                        self.broken.add(symbol)
+                    rows = start + np.flatnonzero(changes & (numbers != NEVER))
                     rows = rows[rows >= state["waiting_from"]][-MAX_WAITING_DELTAS:]
                     if len(rows):
                         self._waiting[symbol] = ticks.take(to_arrow(rows))

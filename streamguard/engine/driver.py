@@ -205,6 +205,15 @@ class Engine:
         clock = NEVER if memory is None else int(memory.state[0][field])
         return None if clock == NEVER else int(self.calendar.to_wall(clock))
 
+    def open_gap(self, symbol: str) -> int:
+        """The time after which a symbol is in a gap that no quote has ended yet, or FOREVER."""
+        state = self.memories[symbol].state[0]
+        if state["gap_cause"] != codes.NO_GAP:
+            return int(self.calendar.to_wall(state["clock"]))
+        if self.spec.cleaning is None or state["ignored_from"] == at.FOREVER:
+            return at.FOREVER
+        return int(self.calendar.to_wall(state["ignored_from"] + self.spec.cleaning.max_ignored))
+
     def open_labels(self) -> pa.Table:
         """The samples that have been taken and have not matured."""
         t0, censored, features = [np.empty(0, np.int64)], [np.empty(0, bool)], []

@@ -121,6 +121,11 @@ def _apply(book: OrderBook, messages: BookMessages, row: int) -> None:
 
 
 @part
+def _is_left_out(messages: BookMessages, row: int) -> bool:
+    return messages.reason[row] in (codes.FUTURE, codes.STANDBY)
+
+
+@part
 def _follow(book: OrderBook, messages: BookMessages, row: int) -> int:
     """Apply a delta if it is the next one."""
     state = book.state[0]
@@ -153,7 +158,7 @@ def _restart(book: OrderBook, messages: BookMessages, row: int) -> int:
     _apply(book, messages, row)
     for earlier in range(waiting_from, row):
         numbered = messages.form[earlier] == DELTA and messages.updates[1, earlier] != NEVER
-        if numbered and messages.reason[earlier] != codes.FUTURE:  # noqa: SIM102
+        if numbered and not _is_left_out(messages, earlier):  # noqa: SIM102
             if _follow(book, messages, earlier) == BROKEN:
                 return DROPPED
     return QUOTED
@@ -209,7 +214,7 @@ def assemble(
     state = book.state[0]
     for row in range(start, stop):
         form, fate = messages.form[row], KEPT
-        if messages.reason[row] == codes.FUTURE:
+        if _is_left_out(messages, row):
             pass
         elif form != NOT_A_MESSAGE:
             first = state.waiting_from if form == SNAPSHOT and not state.is_whole else row

@@ -33,6 +33,8 @@ class Way(NamedTuple):
 
 # A live feed cannot be refused without losing it.
 LIVE = Way("note", sorts=False)
+# The inbox has taken those steps itself, since it marks standbys' ticks after them.
+LIVE_PREPARED = LIVE._replace(marks_future=False, follows_numbers=False)
 # Another store's ticks were admitted there.
 STORED = Way("take", marks_future=False, sorts=False, follows_numbers=False)
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from streamguard.core.arrow import as_arrow
 from streamguard.core.errors import InputError
 from streamguard.guard.admission import Way
-from streamguard.guard.inbox import recover
 from streamguard.guard.ingress import Ingress
+from streamguard.guard.replay import recover
 from streamguard.spec.spec import Spec
 from streamguard.ticks.reader import TickReader
 

@@ -26,6 +26,7 @@ from streamguard.ticks.batches import BATCH_ROWS, losses, symbols_in
 from streamguard.ticks.fields import is_name
 
 _WAITING_TABLES = 512
+_LEVELS_AT_ONCE = 5 * BATCH_ROWS  # Each quote is given the best levels of its book.
 
 
 class Ingress:
@@ -36,6 +37,7 @@ class Ingress:
         self.spec = self.writer.spec
         self._unattended, self._closed = unattended, False
         self._on_features: Callable[[pa.Table], None] | None = None
+        self._marks_rows = self._is_attempt = False
         with self.closing_on_failure():
             if not unattended:
                 require_code(self.spec.code_hashes)
@@ -108,14 +110,17 @@ class Ingress:
         if waiting:
             with self.closing_on_failure():
                 ticks = concat(waiting)
-                step = len(ticks) if len(ticks) < 2 * BATCH_ROWS else BATCH_ROWS
+                rows = BATCH_ROWS
+                if self._recorder.book_builder.may_add_levels(ticks):
+                    rows = min(rows, _LEVELS_AT_ONCE // self.spec.book_depth)
+                step = len(ticks) if len(ticks) < 2 * rows else rows
                 for start in range(0, len(ticks), step or 1):
                     self._recorder.record(*by_symbol(ticks.slice(start, step)))
 
-    def heartbeat(self, time: Any, symbols: Iterable[str]) -> None:
+    def heartbeat(self, time: Any, symbols: Iterable[str], now: int | None = None) -> None:
         self._require_open()
         promised, names = parse_time(time), _as_names(symbols)
-        if promised > time_ns() + self.spec.max_skew:
+        if promised > (now or time_ns()) + self.spec.max_skew:
             raise InputError(f"the heartbeat {format_time(promised)} is in the future")
         for name in names:
             if not (isinstance(name, str) and is_name(name)):
@@ -125,10 +130,10 @@ class Ingress:
             own = self.ledger.symbols.setdefault(name, SymbolLedger())
             own.heartbeat = max(promised, own.heartbeat or promised)
 
-    def report_gap(self, symbols: Iterable[str], lost: int = 0) -> None:
+    def report_gap(self, symbols: Iterable[str], lost: int = 0, now: int | None = None) -> None:
         self._require_open()
         if known := [symbol for symbol in _as_names(symbols) if symbol in self.ledger.symbols]:
-            self._append(losses(known, time_ns(), lost))
+            self._append(losses(known, now or time_ns(), lost))
 
     def split_off(self, owns: Callable[[str], bool]) -> Shard:
         """The state of some symbols, for another process to go on from."""
@@ -143,6 +148,15 @@ class Ingress:
         """Go on from another store's order books, which its stored quotes do not show whole."""
         self.drain()
         self._recorder.restore_books(saved)
+
+    @property
+    def broken_books(self) -> set[str]:
+        """The symbols whose order book waits for a snapshot."""
+        return self._recorder.book_builder.broken
+
+    def last_accepted(self, symbol: str) -> int | None:
+        """The time of the last tick that gave the symbol a price."""
+        return self._recorder.engine.clock(symbol, "clock")
 
     @property
     def has_changes(self) -> bool:
@@ -190,10 +204,29 @@ class Ingress:
         self._dirty = True
         self.commit()
 
-    def start_serving(self, on_features: Callable[[pa.Table], None]) -> None:
-        """Serve the samples from here on, and none that is already taken."""
-        self._on_features = on_features
-        self._recorder.start_serving()
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If the block or the engine fails, go back to the last commit and stay open."""
+        self._is_attempt = True
+        try:
+            yield
+            self.drain()
+        except BaseException:
+            self._is_attempt = False
+            with self.closing_on_failure():
+                self._return_to_last_commit()
+            raise
+        self._is_attempt = False
+
+    def start_serving(self, on_features: Callable[[pa.Table], None], marks: bool = False) -> None:
+        """Serve the samples from here on, with `serving.MARKS` after their features if asked."""
+        self._on_features, self._marks_rows = on_features, marks
+        self.restart_serving()
+
+    def restart_serving(self) -> None:
+        """Serve no sample that is already taken."""
+        if self._on_features is not None:
+            self._recorder.start_serving(self._marks_rows)
 
     def serve(self) -> None:
         """Hand `on_features` the samples whose `t0` has been passed since the last call."""
@@ -228,7 +261,8 @@ class Ingress:
         try:
             yield
         except BaseException:
-            self.abandon()
+            if not self._is_attempt:
+                self.abandon()
             raise
 
 

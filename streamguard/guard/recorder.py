@@ -123,8 +123,8 @@ class Recorder:
             self.complete()
             (self._stager.root / segment.path).unlink()
 
-    def start_serving(self) -> None:
-        self._server = FeatureServer(self.engine)
+    def start_serving(self, marks: bool) -> None:
+        self._server = FeatureServer(self.engine, marks)
 
     def replaced_tables(self) -> dict[str, list[pa.Table]]:
         """What each commit saves afresh."""
@@ -155,7 +155,8 @@ class Recorder:
             waiting.served.add(fresh)
         done = waiting.complete(waiting.served)
         ahead.clear()
-        return concat(done).select(["symbol", "t0", *self._spec.features]) if done else None
+        marks = self._server.marks if self._server else ()
+        return concat(done).select(["symbol", "t0", *self._spec.features, *marks]) if done else None
 
     def record(self, ticks: pa.Table, spans: list[Span]) -> None:
         """Take ticks as `by_symbol` gives them."""
@@ -177,6 +178,8 @@ class Recorder:
         if feed.kind.any():
             external_values.place(ticks, feed.time, feed.reason, self.ledger)
         self._count(feed, received, spans, ledgers)
+        if self._server is not None:
+            self._server.note_ticks(feed, spans)
         moved = feed.time != received
         stored = with_columns(
             ticks,
@@ -280,6 +283,8 @@ class Recorder:
             _add(self.ledger.symbols[symbol].gaps, cause, 1)
             if cause == "silence":
                 _add(self.ledger.symbols[symbol].silences, SUGGESTED_GAPS[position], 1)
+        if self._server is not None:
+            self._server.note_gaps(gaps)
         self._stager.stage("gaps", gaps)
 
 

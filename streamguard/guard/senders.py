@@ -8,10 +8,9 @@ import pyarrow as pa
 from streamguard.core.arrow import Array, from_text
 from streamguard.core.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamguard.store.ledger import SourceLedger
+from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.messages import Header, JsonTick, Message
-
-Sources = dict[str, SourceLedger]
 
 
 class MessageTicks(NamedTuple):
@@ -19,62 +18,66 @@ class MessageTicks(NamedTuple):
     ticks: list[JsonTick] | pa.Table
     header: Header | None = None
     first: int = 0  # the Publisher's number for the first of the ticks
+    collector: str = ""  # the Publisher's name among `standby.Collectors`
 
     @property
-    def shape(self) -> tuple[pa.Schema | None, bool]:
+    def shape(self) -> tuple[pa.Schema | None, bool | None]:
         """Messages of one shape can be converted together."""
-        return getattr(self.ticks, "schema", None), self.header is None
+        are_files = None if self.header is None else self.header.from_files
+        return getattr(self.ticks, "schema", None), are_files
 
 
 def each_tick(messages: list[MessageTicks], per_message: list[int] | list[bool] | Array) -> Array:
     return np.repeat(per_message, [len(given.ticks) for given in messages])
 
 
-def senders_of(messages: list[MessageTicks]) -> tuple[Array, list[str]]:
-    """For each tick, its sender's position among the names."""
-    senders = [p.header.source if p.header else p.message.topic for p in messages]
-    positions = {name: position for position, name in enumerate(dict.fromkeys(senders))}
-    owners = each_tick(messages, [positions[sender] for sender in senders])
-    return owners, [name[:MAX_NAME_LENGTH] for name in positions]
+def named(messages: list[MessageTicks], per_message: list[str]) -> tuple[Array, list[str]]:
+    """For each tick, the position of its message's name among the distinct names."""
+    positions = {name: position for position, name in enumerate(dict.fromkeys(per_message))}
+    return each_tick(messages, [positions[name] for name in per_message]), list(positions)
 
 
-def _who_sent(ticks: pa.Table, owners: Array) -> list[tuple[int, str]]:
-    """Each distinct pair of a sender's position and a symbol."""
-    positions, symbols = from_text(ticks["symbol"])
-    pairs = owners * len(symbols) + positions
-    few = pairs.max() <= len(pairs)
-    distinct = (np.flatnonzero(np.bincount(pairs)) if few else np.unique(pairs)).tolist()
-    return [(pair // len(symbols), symbols[pair % len(symbols)]) for pair in distinct]
+def topic_name(message: Message) -> str:
+    """What stands for the source of ticks that name none."""
+    return message.topic[:MAX_NAME_LENGTH]
 
 
-def new_to_their_publisher(
-    sources: Sources, messages: list[MessageTicks], ticks: pa.Table
-) -> set[str]:
-    """The symbols that a live Publisher sends for the first time."""
-    if all(given.header is None or given.header.from_files for given in messages):
-        return set()
-    owners, names = senders_of(messages)
-    sent = ((sources[names[owner]], name) for owner, name in _who_sent(ticks, owners))
-    return {name for source, name in sent if not (source.is_files or name in source.symbols)}
+def distinct(numbers: Array) -> Array:
+    few = numbers.max(initial=0) <= 8 * len(numbers)
+    return np.flatnonzero(np.bincount(numbers)) if few else np.unique(numbers)
 
 
-def note_senders(
-    sources: Sources, messages: list[MessageTicks], ticks: pa.Table, unstamped: Array
-) -> None:
-    """Record who sends which symbols, and who sends them without stamps or numbers."""
-    owners, names = senders_of(messages)
-    unnumbered = np.full(len(ticks), messages[0].header is None)
-    if "source" in ticks.column_names and messages[0].header is None:
-        own, own_names = from_text(ticks["source"])
-        unnumbered = (values(ticks, "source_seq", absent=-1) < 0) | (own < 0)
-        owners, names = np.where(own < 0, owners, own + len(names)), names + own_names
-    ledgers: dict[int, SourceLedger] = {}
-    for owner, symbol in _who_sent(ticks, owners):
-        if owner not in ledgers:
-            room = names[owner] in sources or len(sources) < MAX_SOURCES
-            ledgers[owner] = sources.setdefault(names[owner] if room else "others", SourceLedger())
-        ledgers[owner].symbols.add(symbol)
-    for owner in np.unique(owners[unstamped]).tolist():
-        ledgers[owner].unstamped = True
-    for owner in np.unique(owners[unnumbered]).tolist():
-        ledgers[owner].unnumbered = True
+class Senders:
+    """For each tick its source: the Publisher, else the one that it names, else its topic."""
+
+    def __init__(self, messages: list[MessageTicks], ticks: pa.Table) -> None:
+        given = [m.header.source if m.header else topic_name(m.message) for m in messages]
+        self.owners, self.names = named(messages, given)
+        self._unnumbered = np.full(len(ticks), messages[0].header is None)
+        if "source" in ticks.column_names and messages[0].header is None:
+            own, own_names = from_text(ticks["source"])
+            self._unnumbered = (values(ticks, "source_seq", absent=-1) < 0) | (own < 0)
+            self.owners = np.where(own < 0, self.owners, own + len(self.names))
+            self.names += own_names
+        positions, symbols = from_text(ticks["symbol"])
+        # To announce a split is not to follow the symbol.
+        self._is_fed = values(ticks, "kind") != codes.ADJUSTMENT
+        pairs = distinct((self.owners * len(symbols) + positions)[self._is_fed]).tolist()
+        self._pairs = [(self.names[n // len(symbols)], symbols[n % len(symbols)]) for n in pairs]
+
+    def are_known(self, sources: dict[str, SourceLedger]) -> bool:
+        return all(name in sources and s in sources[name].symbols for name, s in self._pairs)
+
+    def note(self, sources: dict[str, SourceLedger], unstamped: Array) -> None:
+        """Record who sends which symbols, and who sends them without stamps or numbers."""
+
+        def ledger(name: str) -> SourceLedger:
+            name = name if name in sources or len(sources) < MAX_SOURCES else "others"
+            return sources.get(name) or sources.setdefault(name, SourceLedger())
+
+        for name, symbol in self._pairs:
+            ledger(name).symbols.add(symbol)
+        for owner in distinct(self.owners[unstamped & self._is_fed]).tolist():
+            ledger(self.names[owner]).unstamped = True
+        for owner in distinct(self.owners[self._unnumbered & self._is_fed]).tolist():
+            ledger(self.names[owner]).unnumbered = True

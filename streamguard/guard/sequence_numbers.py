@@ -1,14 +1,27 @@
 """Duplicates and losses, as revealed by each source's `source_seq`."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import Array, concat, from_text, rows_by_code, to_arrow
+from streamguard.core.arrow import (
+    Array,
+    concat,
+    from_text,
+    rows_by_code,
+    to_arrow,
+    to_text,
+    with_columns,
+)
 from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
-from streamguard.ticks.batches import losses, symbols_in, values
+from streamguard.ticks.batches import symbols_in, values
 
 _REMEMBERED_HOLES = 100
+# Columns that live ticks have until they are admitted, and that a loss shares with the next tick.
+COLLECTOR, MESSAGE = "collector", "message"
+Loss = tuple[int, str, int]  # the row that it lies ahead of, a symbol, and how many ticks were lost
 
 
 def sequence(
@@ -21,7 +34,6 @@ def sequence(
     if "source_seq" not in ticks.column_names or "source" not in ticks.column_names:
         return ticks
     numbers = values(ticks, "source_seq", absent=-1)
-    source_codes, names = from_text(ticks["source"])
     times = values(ticks, "recv_time")
     # Only a stamp from the collector, and a credible one, can tell a restart from a repeat.
     credible = (times != values(ticks, "arrival_time")) & (
@@ -29,28 +41,58 @@ def sequence(
     )
     stamps = np.where(credible, times, np.iinfo(np.int64).min)
     duplicates: list[int] = []
-    holes: list[tuple[int, pa.Table]] = []
-    numbered = np.flatnonzero((numbers >= 0) & (source_codes >= 0))
-    groups = (numbered[at] for at in rows_by_code(source_codes[numbered]))
-    for rows in groups if len(names) > 1 else [numbered]:
-        if len(rows) == 0:
-            continue
-        source = sources.setdefault(names[source_codes[rows[0]]], SourceLedger())
-        own = ticks.select(["symbol"])
-        own = own if len(rows) == len(ticks) else own.take(to_arrow(rows))
+    holes: list[Loss] = []
+    is_fed = values(ticks, "kind") != codes.ADJUSTMENT
+    for name, rows in _numbered_rows(ticks, numbers):
+        source = sources.setdefault(name, SourceLedger())
+        own, fed = ticks.select(["symbol"]), rows[is_fed[rows]]
+        own = own if len(fed) == len(ticks) else own.take(to_arrow(fed))
         source.symbols.update(symbols_in(own))
         repeated, missing = _follow(source, numbers[rows], stamps[rows], allow_swaps)
         duplicates += rows[repeated].tolist()
-        holes += [
-            (rows[at], losses(sorted(source.symbols), times[rows[at]], n)) for at, n in missing
-        ]
-    if not duplicates and not holes:
-        return ticks
-    kept = np.delete(np.arange(len(ticks)), duplicates)
-    before = [row for row, table in holes for _ in range(len(table))]
+        holes += [(rows[at], symbol, n) for at, n in missing for symbol in sorted(source.symbols)]
+    return with_losses(ticks, holes, duplicates)
+
+
+def most_losses(ticks: pa.Table, sources: dict[str, SourceLedger]) -> int:
+    """No fewer than the rows that `sequence` would add. It changes nothing."""
+    if "source_seq" not in ticks.column_names or "source" not in ticks.column_names:
+        return 0
+    numbers, most = values(ticks, "source_seq", absent=-1), 0
+    for name, rows in _numbered_rows(ticks, numbers):
+        source = sources.get(name) or SourceLedger()
+        last = numbers[rows[0]] - 1 if source.last_seq is None else source.last_seq
+        if breaks := np.count_nonzero(np.diff(numbers[rows], prepend=last) != 1):
+            most += int(breaks) * len(source.symbols.union(symbols_in(ticks)))
+    return most
+
+
+def _numbered_rows(ticks: pa.Table, numbers: Array) -> Iterator[tuple[str, Array]]:
+    source_codes, names = from_text(ticks["source"])
+    numbered = np.flatnonzero((numbers >= 0) & (source_codes >= 0))
+    groups = (numbered[at] for at in rows_by_code(source_codes[numbered]))
+    for rows in groups if len(names) > 1 else [numbered]:
+        if len(rows):
+            yield names[source_codes[rows[0]]], rows
+
+
+def with_losses(ticks: pa.Table, losses: list[Loss], dropped: Sequence[int] | Array) -> pa.Table:
+    """The ticks with a row for each loss, and without the rows that are `dropped`."""
+    kept = np.delete(np.arange(len(ticks)), dropped) if losses or len(dropped) else None
+    if kept is None or not losses:
+        return ticks if kept is None else ticks.take(to_arrow(kept))
+    before, symbols, counts = zip(*losses, strict=True)
+    positions = {symbol: position for position, symbol in enumerate(dict.fromkeys(symbols))}
+    shared = [name for name in ("recv_time", COLLECTOR, MESSAGE) if name in ticks.column_names]
+    added = with_columns(
+        ticks.select(shared).take(to_arrow(np.array(before))),
+        symbol=to_text(np.array([positions[symbol] for symbol in symbols]), list(positions)),
+        kind=to_arrow(np.full(len(losses), codes.LOSS, np.int8)),
+        lost=to_arrow(np.array(counts)),
+    )
     order = np.concatenate([np.arange(len(before)) + len(ticks), kept])
     order = order[np.argsort(np.concatenate([before, kept]), kind="stable")]
-    return concat([ticks, *(table for _, table in holes)]).take(to_arrow(order))
+    return concat([ticks, added]).take(to_arrow(order))
 
 
 def _follow(
@@ -67,6 +109,7 @@ def _follow(
     duplicates, holes = [], []
     arrived = np.unique(numbers) if allow_swaps else numbers[:0]
     for position, (number, stamp) in enumerate(zip(numbers.tolist(), stamps.tolist(), strict=True)):
+        is_newest, latest = stamp > latest, max(latest, stamp)
         if number > source.last_seq + 1:
             source.holes.append((source.last_seq + 1, number - 1))
             swapped = np.diff(np.searchsorted(arrived, [source.last_seq + 1, number]))[0]
@@ -76,7 +119,7 @@ def _follow(
         elif number <= source.last_seq:
             if _fill_hole(source, number):
                 continue
-            if stamp <= latest or number == source.last_seq:
+            if not is_newest or number == source.last_seq:
                 duplicates.append(position)
                 continue
             # A repeat carries its first stamp. This one is newer than any before it, so the
@@ -84,7 +127,6 @@ def _follow(
             source.holes = []
             holes.append((position, 0))
         source.last_seq = number
-        latest = max(latest, stamp)
     source.duplicates += len(duplicates)
     source.holes = source.holes[-_REMEMBERED_HOLES:]
     return duplicates, holes

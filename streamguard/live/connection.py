@@ -32,6 +32,7 @@ class Connection:
             session = {"protocol": protocol, "clean_start": False, "properties": properties}
         self.client = broker.client(identifier=client_id, keepalive=30, **session)
         self.session_present = False
+        self._largest_packet = 1 << 28
         self._paho = paho = self.client._client
         paho.disable_logger()  # It formats a line for each packet.
         paho.manual_ack_set(True)
@@ -40,6 +41,7 @@ class Connection:
 
         def on_connect(client: Any, data: Any, flags: mqtt.ConnectFlags, *rest: Any) -> None:
             self.session_present = flags.session_present
+            self._largest_packet = getattr(rest[-1], "MaximumPacketSize", self._largest_packet)
             connected(client, data, flags, *rest)
 
         paho.on_connect = on_connect
@@ -49,9 +51,14 @@ class Connection:
             for packet_id in packet_ids:
                 self._paho.ack(packet_id, 1)
 
+    def fits(self, topic: str, payload: bytes) -> bool:
+        """A broker drops the connection that sends it a packet over its limit."""
+        return len(topic.encode()) + len(payload) + 16 <= self._largest_packet
+
     def send(self, topic: str, payload: bytes, qos: int = 0) -> None:
         """Publish without waiting. It is dropped if the broker is not keeping up."""
-        if self._paho.is_connected() and len(self._paho._out_packet) < 8 * _RECEIVE_MAXIMUM:
+        has_room = len(self._paho._out_packet) < 8 * _RECEIVE_MAXIMUM
+        if self._paho.is_connected() and has_room and self.fits(topic, payload):
             self._paho.publish(topic, payload, qos)
 
     async def until_lost(self) -> None:

@@ -6,7 +6,6 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-from streamguard.core.errors import InputError, option
 from streamguard.core.files import HEAD
 from streamguard.guard.guard import open_ingress
 from streamguard.guard.ingress import Ingress
@@ -19,8 +18,8 @@ log = logging.getLogger("streamguard")
 _POLL_SECONDS = 0.5
 
 
-def claim_session(ingress: Ingress, client_id: str | None, stopping: threading.Event) -> str | None:
-    """The MQTT client id to run under, or None if stopped while waiting for the old guard.
+def follow_origin(ingress: Ingress, client_id: str | None, stopping: threading.Event) -> bool:
+    """False if stopped while waiting for the old guard.
 
     The rebuild of a live store takes over that store's session, in which the broker holds what
     arrives during the switch. A `client_id` of the user's own starts a separate session instead.
@@ -32,19 +31,8 @@ def claim_session(ingress: Ingress, client_id: str | None, stopping: threading.E
         old = head.ledger().handover
         ours = head.commit.store_id == origin.store_id and old.successor in (None, str(root))
         if ours and old.client_id and client_id in (None, old.client_id):
-            if not _take_over(ingress, Path(origin.path), stopping):
-                return None
-            ingress.ledger.handover.client_id = old.client_id
-    own = ingress.ledger.handover
-    if own.successor is not None and client_id in (None, own.client_id):
-        raise InputError(
-            f"{own.successor} has taken over this store's feed. Run that store, or "
-            f"give this one a session of its own with {option('client_id')}"
-        )
-    default = f"streamguard{ingress.writer.head.commit.store_id[:12]}"
-    own.client_id, own.origin, own.successor = client_id or own.client_id or default, None, None
-    ingress.commit()
-    return own.client_id
+            return _take_over(ingress, Path(origin.path), stopping)
+    return True
 
 
 def _take_over(ingress: Ingress, old_root: Path, stopping: threading.Event) -> bool:
@@ -62,7 +50,9 @@ def _take_over(ingress: Ingress, old_root: Path, stopping: threading.Event) -> b
         inherit(old_root, ingress.writer.root)
         # With the journal, this guard knows a message that the old one stored and the broker
         # sends again. Its position is committed first, so that nothing in it is taken twice.
-        ingress.ledger.inbox.journal = old.ledger.inbox.journal
+        ingress.ledger.inbox = old.ledger.inbox
+        ours, theirs = ingress.ledger.handover, old.ledger.handover
+        ours.client_id, ours.topics = theirs.client_id, theirs.topics
         ingress.commit()
         if (folder := old_root / journal.FOLDER).exists():
             shutil.copytree(folder, ingress.writer.root / journal.FOLDER, dirs_exist_ok=True)

@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from streamguard.core.errors import InputError
 from streamguard.core.times import SECOND
+from streamguard.live.health import CAUSES
 from streamguard.live.service import Service
 
 log = logging.getLogger("streamguard")
@@ -30,15 +31,31 @@ def clock_offsets(service: Service) -> dict[str, float]:
     return {source: offset / SECOND for source, offset in offsets.items()}
 
 
-def problems(service: Service) -> list[str]:
-    found = [] if service.ready.is_set() else [f"not connected to {service.settings.broker}"]
-    if lag_seconds(service) > _STALLED_SECONDS + 5 * service.settings.commit_seconds:
-        found.append(f"nothing has been committed for {lag_seconds(service):.0f} s")
-    if service.pipeline is not None and (failure := service.ingress.ledger.waiting.failure):
-        found.append(failure)
-    return found + [
-        f"{t.name} is failing (attempts: {t.failures})" for t in service.triggers if t.failures
-    ]
+def problems(service: Service) -> dict[str, str]:
+    """What is wrong, by its name among `CAUSES`."""
+    settings, found = service.settings, {}
+    if not service.ready.is_set():
+        found["disconnected"] = f"not connected to {settings.broker}"
+    if service.health is None:
+        return found
+    if lag_seconds(service) > _STALLED_SECONDS + 5 * settings.commit_seconds:
+        found["commits_stalled"] = f"nothing has been committed for {lag_seconds(service):.0f} s"
+    # One that outlasts the time between folds falls ever further behind, unless it may skip some.
+    every = service.ingress.spec.walk_forward.every / SECOND
+    allowed = service.retrain_seconds if settings.latest_only else every
+    for trigger in service.triggers:
+        if trigger.failures:
+            attempts = f"attempts: {trigger.failures}"
+            found["retrain_failing"] = (
+                f"{trigger.name} is failing ({attempts}): {trigger.last_error}"
+            )
+        if (busy := trigger.busy_seconds) > allowed:
+            found["retrain_overrun"] = (
+                f"{trigger.name} has run for {busy:.0f} s, over {allowed:g} s"
+            )
+    if damaged := list(service.ingress.writer.damaged.values()):
+        found["store_damaged"] = damaged[0]
+    return found | service.health.problems
 
 
 class _Collector:
@@ -56,8 +73,18 @@ class _Collector:
         yield _family("retrain_failures", "Failures in a row", failures, "consumer")
         folds = {(t.name,): t.delivered for t in service.triggers}
         yield _family("retrain_fold", "The last fold delivered since the start", folds, "consumer")
-        if service.pipeline is None:
+        busy = {(t.name,): t.busy_seconds for t in service.triggers}
+        yield _family("retrain_running_seconds", "Of the delivery under way", busy, "consumer")
+        found = problems(service)
+        causes = {(cause,): cause in found for cause in CAUSES}
+        yield _family("unhealthy", "1 while /health fails for this cause", causes, "cause")
+        if (health := service.health) is None:
             return
+        yield _family("silence_seconds", "Since a tick was accepted", health.silence_seconds)
+        dead = {(name,): 1 for name in health.dead_symbols}
+        yield _family("symbol_dead", "1 while no tick of it is accepted", dead, "symbol")
+        broken = {(name,): 1 for name in health.broken_books}
+        yield _family("book_broken", "1 while it needs a snapshot", broken, "symbol")
         head = service.ingress.writer.head
         ledger = head.ledger()
         if ledger.folds.watermark is not None:
@@ -65,6 +92,13 @@ class _Collector:
         yield _family("snapshot", "The latest commit", head.commit.snapshot)
         yield _family("folds_total", "Folds cleared", ledger.folds.count)
         yield _family("rejected_messages_total", "Messages set aside", ledger.inbox.rejected)
+        yield _family("waiting_samples", "Samples that lack a feature", ledger.waiting.count)
+        roles = {
+            (name, role): len({symbol for symbol, _ in streams})
+            for name, own in ledger.inbox.collectors.items()
+            for role, streams in (("active", own.active - own.yielded), ("standby", own.standby))
+        }
+        yield _family("collector_symbols", "Symbols in each role", roles, "source", "role")
         symbols = ledger.symbols.items()
         clocks = {(name,): s.clock / SECOND for name, s in symbols if s.clock is not None}
         yield _family("clock_seconds", "Time of the latest valid quote", clocks, "symbol")
@@ -101,7 +135,7 @@ def serving_metrics(service: Service, host: str, port: int) -> Iterator[None]:
             if self.path.partition("?")[0] == "/metrics":
                 status, kind, body = 200, CONTENT_TYPE_LATEST, generate_latest(_Collector(service))
             elif self.path == "/health":
-                found = problems(service)
+                found = problems(service).values()
                 status, body = 503 if found else 200, "\n".join([*(found or ["ok"]), ""]).encode()
             self.send_response(status)
             self.send_header("Content-Type", kind)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,25 +13,41 @@ import pyarrow as pa
 from paho.mqtt.enums import CallbackAPIVersion
 
 from streamguard.live.broker import CONFIRMATIONS, Broker, topic
+from streamguard.ticks.arrow_messages import cut
 from streamguard.ticks.messages import Answer, Header, encode
 
 log = logging.getLogger("streamguard")
 _IN_FLIGHT = 64  # messages that the broker has not acknowledged
 _BROKER_SECONDS = 15.0
-_NOTHING = pa.table({})
+_NOTHING = pa.Table.from_arrays([], names=[])
+MESSAGE_BYTES = 120_000  # Hosted brokers commonly refuse packets over 128 kB.
+ENVELOPE_BYTES = 4096  # of a message, for its schema, its header and padding
+MAX_HELD_BYTES = 1 << 30
+Start = tuple[str, int, int]  # in files: a symbol, a kind of tick, and the time of the first
 
 
 class _Batch(NamedTuple):
     first: int
     numbers: int
     ticks: pa.Table
-    gap: list[str]
+    size: int
+    notes: dict[str, Any]  # for its header
 
 
 class Outbox:
     """Only one thread may call `pump` and `probe`. The rest is safe from any."""
 
-    def __init__(self, broker: Broker, source: str, run: str, ticks_topic: str, capacity: int):
+    def __init__(
+        self,
+        broker: Broker,
+        source: str,
+        run: str,
+        ticks_topic: str,
+        capacity: int,
+        message_bytes: int,
+        on_snapshots: Callable[[list[str]], None],
+    ) -> None:
+        self._room, self._on_snapshots = message_bytes - ENVELOPE_BYTES, on_snapshots
         self._broker, self._source, self._run = broker, source, run
         self._topic, self.capacity = ticks_topic, capacity
         self.changed = threading.Condition()
@@ -39,12 +55,13 @@ class Outbox:
         self._unsent: deque[_Batch] = deque()
         self._next = 1
         self._attempt = self._in_flight = 0
-        self.held = 0  # numbers in both queues
+        self.held = self._held_bytes = 0  # in both queues
+        self._oversized = 0  # the bytes of an unconfirmed tick that no message had room for
         self.confirmed = self.dropped = 0
         self.connected = False
         self.problem = "it did not answer"
-        # Of files: each symbol, kind and first time. Only these may the guard refuse.
-        self.file_starts: list[tuple[str, int, int]] = []
+        self.from_files = False  # Only these may the guard refuse.
+        self._starts: list[Start] = []  # for the header of the first ticks
         self.refusal: str | None = None
         self.wants_commit = False
         self.committed_ticks: int | None = None  # in the guard's store, after that commit
@@ -61,25 +78,65 @@ class Outbox:
         client.connect_async(broker.host, broker.port, keepalive=15)
         client.loop_start()
 
-    def add(self, ticks: pa.Table | None, gap: list[str]) -> None:
+    def begin_files(self, starts: list[Start]) -> int:
+        """Say when each symbol begins, ahead of any tick. Returns how many numbers that took."""
+        self.from_files = True
+        *ahead, self._starts = self._lists(starts)
+        for part in ahead:
+            self._add(_NOTHING, starts=part)
+        return len(ahead)
+
+    def add(self, ticks: pa.Table) -> None:
+        starts, self._starts = self._starts, []
+        for part in cut(ticks, self._room // 2 if starts else self._room):
+            self._add(part, starts=starts)
+            starts = []
+
+    def add_gap(self, symbols: list[str]) -> None:
+        for part in self._lists(symbols):
+            self._add(_NOTHING, gap=part)
+
+    def _lists(self, items: list[Any]) -> Iterator[list[Any]]:
+        """One or more parts of a list, each of which takes at most half of a message."""
+        if len(items) <= 1 or len(msgspec.json.encode(items)) <= self._room // 2:
+            yield items
+        else:
+            yield from self._lists(items[: len(items) // 2])
+            yield from self._lists(items[len(items) // 2 :])
+
+    def has_room(self, ticks: int, size: int) -> bool:
+        fits = self.held + ticks <= self.capacity and self._held_bytes + size <= MAX_HELD_BYTES
+        return fits or self.held == 0
+
+    def _add(self, ticks: pa.Table, **notes: Any) -> None:
         """Number a batch. Past the capacity, the oldest are given up, and the guard is told."""
         with self.changed:
             if self.refusal is not None:
                 return
             if self.held == 0:
-                self.progressed_at = time.monotonic()
-            table = _NOTHING if ticks is None else ticks
-            batch = _Batch(self._next, max(len(table), 1), table, gap)
+                self.progressed_at, self._oversized = time.monotonic(), 0
+            batch = _Batch(self._next, max(len(ticks), 1), ticks, ticks.nbytes, notes)
+            while not self.has_room(batch.numbers, batch.size):
+                if self.dropped == 0 and not self.from_files:  # Files still have them.
+                    log.warning("%s: the buffer is full, so its oldest ticks go", self._source)
+                self.dropped += self._release()
             self._unsent.append(batch)
             self._next += batch.numbers
             self.held += batch.numbers
-            while self.held > max(self.capacity, batch.numbers):
-                oldest = (self._sent or self._unsent).popleft()
-                if self.dropped == 0 and not self.file_starts:  # Files still have them.
-                    log.warning("%s: the buffer is full, so its oldest ticks go", self._source)
-                self.held -= oldest.numbers
-                self.dropped += oldest.numbers
+            self._held_bytes += batch.size
+            if batch.size > self._room:
+                self._oversized = batch.size + ENVELOPE_BYTES
             self.changed.notify_all()
+
+    def _release(self) -> int:
+        oldest = (self._sent or self._unsent).popleft()
+        self.held -= oldest.numbers
+        self._held_bytes -= oldest.size
+        return oldest.numbers
+
+    @property
+    def _oldest(self) -> int:
+        return (self._sent or self._unsent)[0].first if self.held else self._next
 
     @property
     def can_send(self) -> bool:
@@ -96,19 +153,22 @@ class Outbox:
                     return
                 batch = self._unsent.popleft()
                 self._sent.append(batch)
-                header = self._header(batch.first, batch.numbers, gap=batch.gap)
-                header.from_files = bool(self.file_starts)
-                header.starts = self.file_starts if batch.first == 1 else []
+                header = self._header(batch.first, batch.numbers, **batch.notes)
+                header.from_files = self.from_files
             self._publish(batch.ticks, header)
 
-    def probe(self, heartbeat: int | None, symbols: list[str]) -> None:
+    def probe(self, heartbeat: int | None, symbols: list[str], closing: bool = False) -> None:
         """Send an empty batch, which shows the guard whether it has missed the last ones."""
         with self.changed:
             if not self.connected or self._unsent or self._in_flight >= _IN_FLIGHT:
                 return
-            beat = {"heartbeat": heartbeat, "symbols": symbols} if heartbeat else {}
-            header = self._header(self._next, 0, commit=self.wants_commit, **beat)
-        self._publish(_NOTHING, header)
+            headers = [
+                self._header(self._next, 0, heartbeat=heartbeat, symbols=part)
+                for part in self._lists(symbols if heartbeat else [])
+            ]
+            headers[-1].commit, headers[-1].closing = self.wants_commit, closing
+        for header in headers:
+            self._publish(_NOTHING, header)
 
     def wait_until(self, condition: Callable[[], bool], patience: float) -> bool:
         """Wait while the guard keeps confirming, and for `patience` seconds after its last word."""
@@ -138,10 +198,8 @@ class Outbox:
 
     def _header(self, first: int, count: int, **rest: Any) -> Header:
         self._in_flight += 1
-        oldest = (self._sent or self._unsent)[0].first if self.held else self._next
-        return Header(
-            self._source, self._run, first, count, oldest, self._attempt, time.time_ns(), **rest
-        )
+        numbers = (first, count, self._oldest, self._attempt)
+        return Header(self._source, self._run, *numbers, time.time_ns(), **rest)
 
     def _publish(self, ticks: pa.Table, header: Header) -> None:
         # Outside the lock: paho holds its own while it calls back.
@@ -163,7 +221,8 @@ class Outbox:
 
     def _on_disconnect(self, *_: Any) -> None:
         if self.connected:
-            self._report("the connection was lost")
+            cause = f", perhaps as one book takes a packet of {self._oversized:,} bytes"
+            self._report("the connection was lost" + cause * bool(self.held and self._oversized))
 
     def _report(self, problem: str) -> None:
         with self.changed:
@@ -188,15 +247,16 @@ class Outbox:
                 self.confirmed, self.progressed_at = answer.seq, time.monotonic()
             for queue in (self._sent, self._unsent):
                 while queue and queue[0].first + queue[0].numbers <= self.confirmed + 1:
-                    self.held -= queue.popleft().numbers
+                    self._release()
             if answer.committed_ticks is not None and answer.seq >= self._next - 1:
                 self.committed_ticks = answer.committed_ticks
             if answer.refusal is not None:
-                self.refusal, self.held = self.refusal or answer.refusal, 0
-                self._sent.clear()
-                self._unsent.clear()
+                self.refusal = self.refusal or answer.refusal
+                while self.held:
+                    self._release()
             elif answer.resend_attempt == self._attempt:
                 self._attempt += 1
                 self._unsent.extendleft(reversed(self._sent))
                 self._sent.clear()
             self.changed.notify_all()
+        self._on_snapshots(answer.snapshots)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from streamguard.guard import replay
 from streamguard.guard.inbox import Inbox
 from streamguard.guard.ingress import Ingress
 from streamguard.store import journal
@@ -17,6 +18,7 @@ _BYTES_PER_MESSAGE = 400  # that Python spends beyond the payload
 # Under load, these pauses gather more into each fsync and each run of the engine.
 _JOURNAL_PAUSE_SECONDS = 0.002
 _ENGINE_PAUSE_SECONDS = 0.02
+_LONGEST_IDLE_SECONDS = 0.25  # `after_round` also has to notice that nothing comes.
 _IDLE_COMMITS = 5  # With only heartbeats to save, commit this many times less often.
 
 
@@ -35,12 +37,7 @@ class Pipeline:
         self._on_failure = on_failure
         self.inbox = Inbox(ingress)
         self._journal = journal.Journal(ingress.writer.root, ingress.ledger.inbox.journal)
-        # The checksum of the last message under each packet id, by which a repeat is known.
-        self._checksums = {
-            message.packet_id: zlib.crc32(message.payload)
-            for _, group in journal.read(ingress.writer.root)
-            for message in group
-        }
+        self._checksums = journal.checksums(ingress.writer.root)
         self._changed = threading.Condition()
         self._arrived: list[tuple[Any, Message]] = []
         self._durable: list[Message] = []
@@ -128,7 +125,7 @@ class Pipeline:
             with self._changed:
                 self._changed.wait_for(
                     lambda: self._durable or self._journal_done or self._failed,
-                    self._commit_seconds / 10,
+                    min(self._commit_seconds / 10, _LONGEST_IDLE_SECONDS),
                 )
                 if self._failed:
                     return
@@ -138,9 +135,8 @@ class Pipeline:
             started = time.monotonic()
             if messages:
                 self.uncommitted_since = self.uncommitted_since or messages[0].arrival_time
-                self.inbox.accept(group, messages)
-                ingress.serve()
-                self._after_round(self.inbox)
+                self.inbox = replay.take(self.inbox, group, messages)
+            self._after_round(self.inbox)
             with self._changed:
                 self._bytes_out = max(self._bytes_out, bytes_durable)
                 self._changed.notify_all()
@@ -154,5 +150,6 @@ class Pipeline:
                 self.inbox.note_commit()
                 self._after_round(self.inbox)
             if done:
+                journal.clear(ingress.writer.root, self._checksums)
                 return
             time.sleep(max(started + _ENGINE_PAUSE_SECONDS - time.monotonic(), 0))

@@ -9,18 +9,19 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.errors import InputError
+from streamguard.core.errors import InputError, option
 from streamguard.core.times import SECOND
 from streamguard.live.broker import Broker
-from streamguard.live.outbox import Outbox
+from streamguard.live.outbox import MESSAGE_BYTES
 from streamguard.live.publisher import Publisher
 from streamguard.sources.merge import end_to_end, sorted_on_disk
 from streamguard.sources.tick_file import TickFile, unseen
-from streamguard.ticks.batches import BATCH_ROWS, first_of_each, in_time_order, values
+from streamguard.ticks.batches import first_of_each, in_time_order, values
 
 _AGAIN = "Run the same command again; the guard skips what it has"
 _CONNECT_SECONDS = 10.0
 _STEP_SECONDS = 0.02
+_PART_ROWS = 1 << 16
 _LONGEST_PAUSE_SECONDS = 5.0  # Nobody wants to sit through a night.
 
 
@@ -37,6 +38,7 @@ def publish(
     patience: float = 30.0,
     topic_prefix: str = "ticks",
     progress: Callable[[float], None] = lambda share: None,
+    message_bytes: int = MESSAGE_BYTES,
 ) -> Published:
     """Send ticks in time order with their own stamps, `speed` times as fast as they came.
 
@@ -60,34 +62,51 @@ def publish(
     # This reads every file, so bad input fails before any is sent.
     first = list(islice(batches, 1))
     publisher = Publisher(
-        broker, f"files-{run}", run=run, patience=patience, topic_prefix=topic_prefix
+        broker,
+        f"files-{run}",
+        run=run,
+        patience=patience,
+        topic_prefix=topic_prefix,
+        message_bytes=message_bytes,
     )
     outbox, result = publisher.outbox, Published()
-    outbox.file_starts = [(*stream, start) for stream, start in starts.items()]
+    ahead = outbox.begin_files([(*stream, start) for stream, start in starts.items()])
+
+    def confirmed() -> int:
+        return max(outbox.confirmed - ahead, 0)
+
+    def hand_over() -> None:
+        if not outbox.wait_for_broker():
+            raise InputError(
+                f"{broker} stopped taking ticks after {confirmed():,} were confirmed. If it limits "
+                f"packets to under {message_bytes:,} bytes, give {option('message_bytes')}. "
+                f"{_AGAIN}"
+            )
+
     try:
         outbox.wait_until(lambda: outbox.connected or "refused" in outbox.problem, _CONNECT_SECONDS)
         if not outbox.connected:
             raise InputError(f"cannot publish to {broker}: {outbox.problem}")
         for ticks in _paced(chain(first, batches), speed):
-            if outbox.held + len(ticks) > outbox.capacity:
-                _hand_over(outbox, broker)  # With no guard, the oldest batches are about to go.
+            if not outbox.has_room(len(ticks), 2 * ticks.nbytes):
+                hand_over()  # With no guard, the oldest batches are about to go.
             publisher.send_checked(ticks)
             if outbox.refusal:
                 break
             result.ticks += len(ticks)
             progress(result.ticks / sum(sizes))
         if not publisher.flush():
-            _hand_over(outbox, broker)
+            hand_over()
         if outbox.refusal:
             raise InputError(
-                f"the guard took {outbox.confirmed:,} ticks, and refused the next: {outbox.refusal}"
+                f"the guard took {confirmed():,} ticks, and refused the next: {outbox.refusal}"
             )
         if not patience:
             return result
-        if outbox.confirmed < result.ticks:
+        if confirmed() < result.ticks:
             raise InputError(
                 f"the ticks went to {broker}, but no guard confirmed "
-                f"{result.ticks - outbox.confirmed:,} of them. Is `streamguard run` listening "
+                f"{result.ticks - confirmed():,} of them. Is `streamguard run` listening "
                 f"there? {_AGAIN}"
             )
         result.in_store = publisher.await_commit()
@@ -102,20 +121,13 @@ def publish(
     return result
 
 
-def _hand_over(outbox: Outbox, broker: Broker) -> None:
-    if not outbox.wait_for_broker():
-        raise InputError(
-            f"{broker} stopped taking ticks after {outbox.confirmed:,} were confirmed. {_AGAIN}"
-        )
-
-
 def _paced(batches: Iterable[pa.Table], speed: float | None) -> Iterable[pa.Table]:
     """Parts that fit in the Publisher's buffer, each when it is due."""
     due, previous = time.monotonic(), None
     for batch in batches:
         times, start = values(batch, "recv_time"), 0
         while start < len(batch):
-            stop = min(start + BATCH_ROWS, len(batch))
+            stop = min(start + _PART_ROWS, len(batch))
             if speed is not None:
                 step = min(int(_STEP_SECONDS * speed * SECOND), 1 << 60)
                 stop = min(stop, int(np.searchsorted(times, int(times[start]) + step, "right")))

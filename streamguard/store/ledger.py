@@ -103,11 +103,28 @@ class WaitingLedger(Struct):
     failure: str | None = None  # of a custom feature
 
 
+Stream = tuple[str, int]  # a symbol, and the kind of tick: its quotes or its trades
+
+
+class CollectorLedger(Struct, omit_defaults=True):
+    """Kept by `guard.standby`."""
+
+    active: set[Stream] = set()  # Its ticks are the ones that count.
+    standby: set[Stream] = set()  # It sends these too, and another's count.
+    yielded: set[Stream] = set()  # Of the active ones: the next to send them takes over.
+    catching_up: set[Stream] = set()  # taken over, but not yet past `counted_until`
+    heard_at: int = 0  # of its last tick or heartbeat
+    ticked_at: int = 0
+    unanswered: dict[str, int] = {}  # by standby: when that was first heard since `heard_at`
+
+
 class InboxLedger(Struct):
     """Kept by `guard.inbox`."""
 
     journal: int = 0  # the last group of messages that is committed
     rejected: int = 0
+    collectors: dict[str, CollectorLedger] = {}
+    counted_until: dict[str, list[int]] = {}  # by symbol: the stamps of its last quote and trade
 
 
 class HandoverLedger(Struct):
@@ -116,6 +133,9 @@ class HandoverLedger(Struct):
     origin: Origin | None = None
     client_id: str | None = None  # of the MQTT session
     successor: str | None = None  # the store that took the session over
+    topics: list[str] = []  # that the session has subscribed to, with the current one last
+    home: str | None = None  # the machine and folder in which the session was claimed
+    claimed_at: int = 0
 
 
 class Ledger(Struct):

@@ -12,15 +12,15 @@ from msgspec import Meta, Struct
 
 from streamguard.core.arrow import TIME, Array, make_table, to_arrow, to_numpy, to_text, whole
 from streamguard.core.errors import InputError
-from streamguard.core.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_TICKS, MAX_NAME_LENGTH
-from streamguard.ticks import codes, schema
+from streamguard.core.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
+from streamguard.ticks import arrow_messages, codes, schema
 from streamguard.ticks.book_messages import SIDES, as_pairs
 from streamguard.ticks.column_names import VALUE_COLUMNS, find_columns
 from streamguard.ticks.incomplete_times import require_time_of_day
 from streamguard.ticks.time_parser import TimeParser
 
 HEADER_KEY = b"streamguard"
-TIMELY, DELAYED, OVERSIZED, CONNECTION_LOST = range(4)
+TIMELY, DELAYED, OVERSIZED, CONNECTION_LOST, JOURNAL_DAMAGED = range(5)
 KEPT_BYTES = 1 << 16  # of a message that is set aside
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -30,7 +30,7 @@ Stamp = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
 
 class Message(Struct, array_like=True, gc=False):
-    """A message as it arrived, or (CONNECTION_LOST) the news that some may not have."""
+    """A message as it arrived, or (CONNECTION_LOST, JOURNAL_DAMAGED) the news of a loss."""
 
     arrival_time: int
     topic: str
@@ -55,6 +55,7 @@ class Header(Struct, omit_defaults=True):
     from_files: bool = False  # Then, as in `ingest`, no tick may be behind the store.
     starts: list[tuple[str, Kind, Stamp]] = []  # in their first batch: when each symbol begins
     commit: bool = False  # It has sent everything, and waits until readers can see that.
+    closing: bool = False  # It sends no more, so a standby need not wait.
 
 
 class Answer(Struct, omit_defaults=True):
@@ -64,6 +65,7 @@ class Answer(Struct, omit_defaults=True):
     resend_attempt: int | None = None  # the attempt in which it missed a batch
     refusal: str | None = None  # why it takes no more
     committed_ticks: int | None = None  # in the store, once it has made the commit asked for
+    snapshots: list[str] = []  # the symbols whose order book it needs whole
 
 
 _JSON_TYPES: dict[str, Any] = {
@@ -99,23 +101,22 @@ _ARROW_TYPES = {
 # A reader wants both columns of a pair, though a tick may leave one out.
 _PARTNERS = dict(zip(schema.NUMBERS[::2], schema.NUMBERS[1::2], strict=True))
 _PARTNERS |= {second: first for first, second in _PARTNERS.items()}
-_READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
-_ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1")
+_JSON_EXPANSION = 20  # Python's objects take about so many times the bytes of their text.
+_MAX_KEY_CHARACTERS = 10_000  # of all the keys of one object
 
 
-def decode(message: Message) -> list[JsonTick] | pa.Table:
+def decode(message: Message) -> tuple[list[JsonTick] | pa.Table, int]:
+    """The ticks, and about how many bytes of memory they take."""
     payload = message.payload
     if message.state == OVERSIZED:
         raise InputError(f"the message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
-    return _arrow(payload) if payload.startswith(_ARROW_STARTS) else _json(payload)
-
-
-def _require_few(ticks: int) -> None:
-    if ticks > MAX_MESSAGE_TICKS:
-        raise InputError(f"it has {ticks:,} ticks, and the limit is {MAX_MESSAGE_TICKS:,}")
+    if payload.startswith(arrow_messages.STARTS):
+        return arrow_messages.read(payload)
+    return _json(payload), _JSON_EXPANSION * len(payload)
 
 
 def _json(payload: bytes) -> list[JsonTick]:
+    arrow_messages.require_few(payload.count(b"{"))  # before each becomes an object
     try:
         try:
             decoded = _decode_ticks(payload)
@@ -125,10 +126,12 @@ def _json(payload: bytes) -> list[JsonTick]:
         advice = ". A time is ISO text or integer nanoseconds" * str(error).endswith("time`")
         raise InputError(f"it is not ticks in JSON or Arrow: {error}{advice}") from None
     ticks: list[JsonTick] = decoded if isinstance(decoded, list) else [decoded]
-    _require_few(len(ticks))
     for tick in ticks:
         if tick.bid is None and tick.ask is None and tick.price is None and tick.heartbeat is None:
             _require_other_kind(tick)
+        # The reader asks this of a table, where another message's ticks could answer for these.
+        if tick.source is None and tick.source_seq is not None and tick.heartbeat is None:
+            raise InputError("'source_seq' counts the ticks of a 'source', which is missing")
     return ticks
 
 
@@ -137,7 +140,8 @@ def _require_other_kind(tick: JsonTick) -> None:
         if tick.snapshot is None:
             raise InputError("a book message needs 'snapshot': true or false")
     elif tick.name is None:
-        raise InputError("a tick needs bid and ask, or price")
+        if tick.factor is None:
+            raise InputError("a tick needs bid and ask, or price")
     elif tick.known_at is None:
         raise InputError("an external value needs 'known_at', the time at which it became known")
 
@@ -153,20 +157,11 @@ def _json_with_other_keys(payload: bytes) -> list[JsonTick]:
 
 @lru_cache(maxsize=64)
 def _plain_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    if sum(map(len, keys)) > _MAX_KEY_CHARACTERS:
+        raise InputError(f"a tick's keys are over the limit of {_MAX_KEY_CHARACTERS:,} characters")
     own = [(key, key) for key in keys if key in ("event_time", "heartbeat", "symbols")]
     others = [key for key in keys if key != "event_time"]
     return own + [(name, others[at]) for name, at in find_columns(others).items()]
-
-
-def _arrow(payload: bytes) -> pa.Table:
-    try:
-        opener = pa.ipc.open_file if payload.startswith(b"ARROW1") else pa.ipc.open_stream
-        table = opener(pa.BufferReader(payload), options=_READ_OPTIONS).read_all()
-        _require_few(len(table))
-        table.validate(full=True)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"it is not a whole Arrow batch: {error}") from None
-    return table
 
 
 def header_of(table: pa.Table) -> Header | None:
@@ -210,6 +205,10 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
             columns[name] = _typed(cells, kind)
             if name in _PARTNERS:
                 columns.setdefault(_PARTNERS[name], pa.nulls(len(ticks), pa.float64()))
+    if "factor" in columns:
+        dated = [t.time for t in ticks if t.factor is not None and type(t.time) is str]
+        if any(":" not in text for text in dated):
+            raise InputError("an adjustment needs a time of day, since markets' days start apart")
     if is_value.any():
         require_time_of_day(
             pa.array([t.known_at for t in ticks if type(t.known_at) is str], pa.string())

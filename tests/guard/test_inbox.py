@@ -1,24 +1,17 @@
 """What the guard makes of messages, without a broker in between."""
 
 import random
+import shutil
 
 import pyarrow as pa
 import pytest
-from mqtt_messages import NOW, as_arrow, as_json, journalled, published
-from support import SPEC, START, S, make_store, query, quote, random_ticks, samples, steady, table
+from mqtt_messages import NOW, as_arrow, as_json, journalled, published, take
+from support import START, S, make_store, query, quote, random_ticks, samples, steady, table
 
 import streamguard as sg
-from streamguard.guard.inbox import Inbox
+from streamguard.store import journal
 from streamguard.ticks import messages as wire
 from streamguard.ticks.messages import Answer, Header, Message
-
-
-def take(path, *groups):
-    with sg.Guard(path, sg.Spec.from_dict(SPEC)) as guard:
-        inbox = Inbox(guard._ingress)
-        for group in groups:
-            inbox.accept(0, group)
-    return inbox
 
 
 def test_every_form_of_message_gives_the_same_samples(path, tmp_path):
@@ -154,10 +147,27 @@ def test_a_collector_that_comes_back_under_another_name_leaves_a_gap(
         return Message(NOW, "t", wire.encode(table(steady(start, start + 10, name)), header))
 
     messages = [batch(0, "X", "a", 1, first_files)]
+    messages[0].arrival_time -= 3 * S
     messages += [batch(11 + 10 * n, symbol, "b", 1 + 20 * n, second_files) for n in (0, 1)]
     take(path, *([messages] if together else [[message] for message in messages]))
     found = [(gap["cause"], gap["end_time"]) for gap in query(path, "FROM gaps")]
     assert found == [("loss", START + 11 * S)] * gaps
+
+
+def test_a_publisher_that_has_dropped_ticks_is_still_asked_for_the_rest(path):
+    inbox = take(path, [published(1, 2), published(9, 0, oldest=7)])
+    assert inbox.confirmations == {"a": Answer(2, resend_attempt=0)}
+
+
+def test_an_adjustment_is_no_quote_or_trade_of_its_source(path):
+    split = {"time": START + 2 * S, "symbol": "X", "factor": 0.5}
+    lost = Message(NOW, "", b"", state=wire.CONNECTION_LOST)
+    first, second = (quote(n, 200 / n, source="s", source_seq=n) for n in (1, 2))
+    undated = [{"symbol": "X", "factor": 2}, split | {"time": "2024-05-02"}]
+    take(path, [as_json(first), *map(as_json, [split, *undated]), lost, as_json(second)])
+    assert query(path, "SELECT time, symbol, factor FROM adjustments") == [split]
+    assert query(path, "FROM gaps") == [] and len(query(path, "FROM rejected_messages")) == 2
+    assert list(sg.open(path).status()["sources"]) == ["s"]
 
 
 def test_files_are_never_taken_past_a_hole(path):
@@ -177,15 +187,30 @@ def test_a_torn_last_write_is_dropped(path, tear):
     assert sg.open(path).status()["ticks"] == 2
 
 
-@pytest.mark.parametrize("position", [1, 5, 20])
-def test_damage_within_the_journal_is_reported(path, position):
+def test_a_flipped_bit_in_the_journal_costs_its_own_group_at_most_and_is_on_record(path, tmp_path):
+    whole = journalled(path, 3).read_bytes()
+    size = len(whole) // 3
+    # In a length, a checksum and a body, of the second group and of the last.
+    for position in (size + 1, size + 5, size + 20, 2 * size + 1, 2 * size + 20):
+        copy = shutil.copytree(path, tmp_path / str(position), symlinks=True)
+        [file] = journal.files(copy)
+        file.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        for _ in range(2):
+            sg.Guard(copy).close()
+        take(copy, [as_json(quote(3, 100))])
+        lost = position % size > 3
+        assert len(query(copy, "FROM quotes")) == 4 - lost
+        assert len(query(copy, "FROM gaps")) == len(query(copy, "FROM rejected_messages")) == lost
+
+
+def test_damage_to_a_committed_group_costs_nothing(path):
     file = journalled(path, 3)
-    damaged = bytearray(file.read_bytes())
-    damaged[position] ^= 1
-    file.write_bytes(damaged)
-    with pytest.raises(sg.DamagedStore, match="damaged at byte 0"):
-        sg.Guard(path)
-    assert file.read_bytes() == damaged
+    whole = file.read_bytes()
+    sg.Guard(path).close()
+    file.write_bytes(whole[:20] + b"?" + whole[21:])
+    take(path, [as_json(quote(3, 100))])
+    assert query(path, "FROM gaps") == query(path, "FROM rejected_messages") == []
+    assert sg.open(path).status()["ticks"] == 4
 
 
 def test_a_time_in_float_seconds_is_told_what_to_be():

@@ -3,13 +3,20 @@
 import getpass
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import paho.mqtt.client as mqtt
-from support import COMMAND, eventually, free_port, need_program
+from support import COMMAND, SPEC, eventually, free_port, need_program
 
+import streamguard as sg
+from streamguard.live.broker import Broker
+from streamguard.live.service import Service, Settings
 from streamguard.store.head import read_head
 
 
@@ -65,6 +72,36 @@ class Mosquitto:
         return heard
 
 
+class InProcess:
+    """A guard on a thread, which starts far sooner than a process."""
+
+    def __init__(self, store, url, spec=SPEC, **settings):
+        spec = sg.Spec.from_dict(spec)
+        self.service = Service(
+            Settings(store, Broker.at(url), spec, commit_seconds=0.1, **settings)
+        )
+        self._thread = ThreadPoolExecutor(1)
+        self.outcome = self._thread.submit(self.service.run)
+
+    def until(self, condition):
+        eventually(lambda: (self.outcome.done() and self.outcome.result()) or condition())
+        return self
+
+    def ready(self):
+        return self.until(self.service.ready.is_set)
+
+    def until_ticks(self, count):
+        return self.until(lambda: self.service.ingress.writer.head.commit.ticks >= count)
+
+    def stop(self):
+        self.kill()
+        self.outcome.result()
+
+    def kill(self):
+        self.service.stop()
+        self._thread.shutdown()
+
+
 class Running:
     """One `streamguard run`."""
 
@@ -106,6 +143,16 @@ class Running:
 
     def until_ticks(self, count):
         return self.until(lambda: read_head(self.store).commit.ticks >= count)
+
+    def get(self, page):
+        """The status and text of /health or /metrics."""
+        address = re.search(r"metrics on (http://127.0.0.1:\d+)", self.log)[1]
+        try:
+            response = urllib.request.urlopen(address + page)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return response.status, response.read().decode()
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

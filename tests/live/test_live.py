@@ -304,7 +304,8 @@ async def test_heartbeats_serve_features_and_clear_a_fold_in_a_quiet_market(
 
     async def listen():
         async for sample in sg.live_features(broker.url, ["A/#"]):
-            served.append(sample | {"t0": parse_time(sample["t0"])})
+            served.append({name: sample[name] for name in ("symbol", "momentum", "size")})
+            served[-1]["t0"] = parse_time(sample["t0"])
 
     listening = asyncio.create_task(listen())
     await asyncio.sleep(0.5)
@@ -353,19 +354,18 @@ def test_triggers_survive_failures_and_restarts(path, tmp_path, broker, run, spe
             in (urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read())
         )
     )
-    assert urllib.request.urlopen(f"http://127.0.0.1:{port}/health").read() == b"ok\n"
     metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
     for line in (
         'ticks_total{symbol="X"} 200',
         "folds_total 3",
+        'unhealthy{cause="retrain_failing"} 0',
         'clock_offset_seconds{source="ticks/test"} -',
     ):
         assert f"streamguard_{line}" in metrics
     guard.stop()
     assert [line[0] for line in lines(done)] == ["1", "2", "3"]
-    assert [a["certificate"] for a in announced] == [
-        f.train.certificate for f in sg.open(path).folds()
-    ]
+    for told, fold in zip(announced, sg.open(path).folds(), strict=True):
+        assert told["certificate"].items() <= fold.train.certificate.items()
     assert sg.verify(path, tmp_path / "2.parquet").ok
 
 
@@ -502,9 +502,9 @@ async def test_live_features_outlast_a_broker_restart(broker):
 def test_served_json_keeps_any_name_and_every_bit(name):
     t0 = pa.array([START, START + 5, START + S], pa.timestamp("ns", "UTC"))
     served = pa.table({"symbol": ["a/b", "c", "a/b"], "t0": t0, name: [0.1 + 0.2, 1.0, None]})
-    payloads = feature_messages(served, "under")
+    payloads = dict(feature_messages(served, "under", "s"))
     assert list(payloads) == ["under/a%2Fb", "under/c"]
     assert json.loads(payloads["under/a%2Fb"]) == [
-        {"symbol": "a/b", "t0": "2024-05-01T13:00:00.000000000Z", name: 0.1 + 0.2},
-        {"symbol": "a/b", "t0": "2024-05-01T13:00:01.000000000Z", name: None},
+        {"symbol": "a/b", "t0": "2024-05-01T13:00:00.000000000Z", name: 0.1 + 0.2, "store": "s"},
+        {"symbol": "a/b", "t0": "2024-05-01T13:00:01.000000000Z", name: None, "store": "s"},
     ]

@@ -179,7 +179,7 @@ def test_a_damaged_file_gives_ticks_that_the_engine_takes_or_an_error(tmp_path, 
     read()
 
 
-def test_a_damaged_journal_gives_its_first_groups_or_an_error(path):
+def test_a_damaged_journal_gives_only_what_was_written(path):
     file = journalled(path, 4)
     original, whole = file.read_bytes(), list(journal.read(path))
 
@@ -187,9 +187,8 @@ def test_a_damaged_journal_gives_its_first_groups_or_an_error(path):
     @given(damaged([original]))
     def read(data):
         file.write_bytes(data)
-        with suppress(sg.DamagedStore):
-            found = list(journal.read(path))
-            assert found == whole[: len(found)]
+        found = [group for _, group in journal.read(path) if group[0].topic]
+        assert all(group in dict(whole).values() for group in found)
 
     read()
 
