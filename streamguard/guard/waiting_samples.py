@@ -15,7 +15,7 @@ from streamguard.core.arrow import (
     to_numpy,
     with_columns,
 )
-from streamguard.core.errors import FeatureError
+from streamguard.core.errors import DamagedStore, FeatureError
 from streamguard.engine.grouping import Span
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.guard.window_features import Reader, WindowFeatures
@@ -33,9 +33,22 @@ def with_window_features(samples: pa.Table, features: WindowFeatures, read: Read
     t0 = to_numpy(samples["t0"])
     columns: dict[str, Array] = {name: np.empty(len(samples)) for name in features.features}
     for rows in rows_by_code(positions):
-        for name, values in features.compute(symbols[positions[rows[0]]], t0[rows], read).items():
+        for name, values in _readable(
+            features, symbols[positions[rows[0]]], t0[rows], read
+        ).items():
             columns[name][rows] = values
     return with_columns(samples, **{name: nan_as_null(values) for name, values in columns.items()})
+
+
+def _readable(features: WindowFeatures, symbol: str, t0: Array, read: Reader) -> dict[str, Array]:
+    """A sample's features are null if one of its windows reaches into a damaged segment."""
+    try:
+        return features.compute(symbol, t0, read)
+    except DamagedStore:
+        if len(t0) == 1:
+            return {name: np.full(1, np.nan) for name in features.features}
+    early, late = (_readable(features, symbol, half, read) for half in np.array_split(t0, 2))
+    return {name: np.concatenate([early[name], late[name]]) for name in early}
 
 
 class Queue:

@@ -13,7 +13,7 @@ from streamguard.core.errors import DamagedStore, InputError
 from streamguard.core.times import parse_time
 from streamguard.spec.spec import SAMPLE_COLUMNS, Weights, convert
 from streamguard.store.certificate import Certificate, claims_and_hash
-from streamguard.store.head import Commit, Segment, sha256
+from streamguard.store.head import Commit, Segment, head_and_fault, salvage_advice, sha256
 from streamguard.store.segments import checked_contents, read_table
 from streamguard.store.snapshot import Snapshot
 from streamguard.store.training_query import training_claims
@@ -21,6 +21,7 @@ from streamguard.store.training_query import training_claims
 
 def store_faults(latest: Snapshot) -> Iterator[str]:
     damaged = False
+    yield from filter(None, head_and_fault(latest.root)[1:])
     for segment in latest.head.segments:
         try:
             checked_contents(latest.root, segment)
@@ -28,7 +29,7 @@ def store_faults(latest: Snapshot) -> Iterator[str]:
             damaged = True
             yield str(error)
     if not damaged:
-        yield from _chain_faults(latest)
+        yield from (f"{fault}. {salvage_advice(latest.root)}" for fault in _chain_faults(latest))
 
 
 def _chain_faults(latest: Snapshot) -> Iterator[str]:
