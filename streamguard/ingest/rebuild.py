@@ -27,6 +27,7 @@ from streamguard.ingest.overlap import StoreMerge
 from streamguard.ingest.salvage import Salvage
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
 from streamguard.sources.merge import read_ahead
+from streamguard.sources.paths import expand
 from streamguard.sources.survey import combined
 from streamguard.sources.tick_file import TickFile, find_files, unseen
 from streamguard.spec.spec import Spec
@@ -115,14 +116,21 @@ def rebuild(
 def _find(
     files: Paths, replace: Paths, reader: TickReader
 ) -> tuple[list[TickFile], list[TickFile]]:
-    adding, replacing = find_files(files, reader), find_files(replace, reader)
+    """In one search, since an option need suit only some of a command's files."""
+    plain, winning = (
+        [n] if isinstance(n, str | os.PathLike) else list(n) for n in (files, replace)
+    )
+    named = {raw.path for raw in expand(winning)}
+    adding: list[TickFile] = []
+    replacing: list[TickFile] = []
+    for file in find_files([*winning, *plain], reader):
+        wins = any(part.path in named for part in file.format.parts(file.raw))
+        (replacing if wins else adding).append(file)
     if not (adding or replacing) and reader != TickReader():
         raise InputError(
             "the options for reading files have no effect, since no file is given. "
             "Name the files, or leave those options out"
         )
-    for file in replacing if adding else ():
-        file.naming = adding[0].naming
     return adding, replacing
 
 

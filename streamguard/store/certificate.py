@@ -88,7 +88,9 @@ def _unfinished(commit: Commit) -> dict[str, int]:
         table: sum(segment.rows for segment in commit.added if segment.table == table)
         for table in ("open_labels", "waiting")
     }
-    return written if commit.open_labels is None else written | {"open_labels": commit.open_labels}
+    if commit.open_labels is None or (ended := commit.ended_samples) is None:
+        return written
+    return written | {"open_labels": commit.open_labels - ended, "in_ended_symbols": ended}
 
 
 class RowHash:

@@ -67,6 +67,7 @@ class Commit(Struct, frozen=True):
     added: list[Segment]
     removed: list[str]
     open_labels: int | None = None  # In format 1, they are the rows that the commit adds.
+    ended_samples: int | None = None  # those among them whose symbol the watermark has left behind
 
 
 class Head(Struct, frozen=True, dict=True):

@@ -174,6 +174,11 @@ class Writer(Stager):
             unnumbered_sources=[name for name, s in ledger.sources.items() if s.unnumbered],
             added=[merge.merged for merge in merges] + self.written(),
             removed=removed,
+            ended_samples=sum(
+                symbol.open_labels
+                for symbol in ledger.symbols.values()
+                if (symbol.reached or 0) < (ledger.folds.watermark or 0)
+            ),
             open_labels=sum(symbol.open_labels for symbol in ledger.symbols.values()),
         )
         record = msgspec.json.encode(commit).decode()

@@ -160,7 +160,8 @@ def test_the_certificate_counts_the_samples_that_never_matured(ended, tmp_path):
     taken = query(ended, "SELECT t0 FROM samples UNION ALL SELECT t0 FROM open_labels")
     claims = ended.export(tmp_path / "set.parquet")
     counts = [claims["rows"], *claims["left_out"].values(), *claims["unfinished"].values()]
-    assert sum(counts) == len(taken) and claims["unfinished"]["open_labels"] == 8
+    assert sum(counts) == len(taken)
+    assert claims["unfinished"] == {"open_labels": 4, "in_ended_symbols": 4, "waiting": 0}
     with sg.Guard(ended.path) as guard:
         guard.push(table(steady(300, 320, "B")))
     assert sg.open(ended.path, claims["snapshot"]).training_set().certificate == claims
