@@ -26,10 +26,12 @@ class Collectors:
     def __init__(self, ledger: Ledger) -> None:
         self._all, self._counted_until = ledger.inbox.collectors, ledger.inbox.counted_until
         if not self._all:  # A rebuilt or older store knows only who has sent each symbol.
+            seen: set[str] = set()
             for name, source in ledger.sources.items():
                 if source.runs and not source.is_files:
-                    streams = _streams(source.symbols)
+                    streams = _streams(source.symbols - seen)
                     self._all[name] = CollectorLedger(streams, yielded=set(streams))
+                    seen |= source.symbols
         self._active = {stream: name for name, own in self._all.items() for stream in own.active}
         self._rivals: dict[str, list[str]] = {}  # by standby: those that it stands by for
 
@@ -92,19 +94,20 @@ class Collectors:
         present = distinct(keys)
         sent = np.stack(np.unravel_index(present, shape), axis=1).tolist()
         if all(self._is_steady(names[o], (symbols[s], kind)) for o, s, kind in sent):
-            latest = _highest(present.searchsorted(keys), stamps)
-            for (_, position, kind), stamp in zip(sent, latest, strict=True):
+            is_dense = present[-1] < len(keys)
+            groups, chosen = (keys, present) if is_dense else (present.searchsorted(keys), ...)
+            latest, last = (_highest(groups, each)[chosen].tolist() for each in (stamps, messages))
+            for message, stamp, (owner, position, kind) in sorted(
+                zip(last, latest, sent, strict=True)
+            ):
                 self._count((symbols[position], kind), stamp)
-            ticked = _highest(owners, np.where(kinds <= codes.TRADE, messages, NEVER))
-            for owner, last in enumerate(_highest(owners, messages)):
-                own = self.hear(names[owner], times[last]) if last != NEVER else None
-                if own is not None and ticked[owner] != NEVER:
-                    own.ticked_at = times[ticked[owner]]
+                own = self.hear(names[owner], times[message])
+                own.ticked_at = times[message] if kind in _KINDS else own.ticked_at
             return ticks
         # The ticks of one stream in one message share a fate. Those up to its floor do not count.
         keys += messages * int(np.prod(shape))
         _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
-        floors, latest, gaps = np.full(len(firsts), NEVER), _highest(alike, stamps), []
+        floors, latest, gaps = np.full(len(firsts), NEVER), _highest(alike, stamps).tolist(), []
         for at in np.argsort(firsts).tolist():
             row = firsts[at]
             name, symbol = self.known(names[owners[row]]), symbols[positions[row]]
@@ -199,10 +202,10 @@ class Collectors:
         return self._rivals[name]
 
 
-def _highest(groups: Array, numbers: Array) -> list[int]:
+def _highest(groups: Array, numbers: Array) -> Array:
     highest = np.full(groups.max() + 1, NEVER)
     np.maximum.at(highest, groups, numbers)
-    return list(highest.tolist())
+    return highest
 
 
 def _streams(symbols: Iterable[str]) -> set[Stream]:

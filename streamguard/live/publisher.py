@@ -166,15 +166,20 @@ class Publisher:
             known = whole_numbers([self._now() if known_at is None else known_at], TIME)
             self.outbox.add(make_table(columns | {"known_at": known}))
 
-    def send(self, ticks: Any) -> None:
-        """Publish a table of plain ticks, stamped now if it has no times. It waits for room."""
+    def send(self, ticks: Any, reader: TickReader | None = None) -> None:
+        """Publish a table of plain ticks, stamped now if it has no times. It waits for room.
+
+        `reader` says what the table does not, as in `Guard.push`.
+        """
         table = as_arrow(ticks)
         if len(table) == 0:
             return
-        stamped = is_stamped(table.column_names)
-        if not stamped:
-            table = table.append_column("time", to_arrow(np.zeros(len(table), np.int64), TIME))
-        self.send_checked(TickReader(time_unit="ns").read(table), stamped)
+        reader = reader or TickReader(time_unit="ns")
+        if is_stamped(table.column_names) or reader.columns.keys() & {"time", "date", "known_at"}:
+            self.send_checked(reader.read_whole(table))
+        else:
+            unknown = to_arrow(np.zeros(len(table), np.int64), TIME)
+            self.send_checked(reader.read(table.append_column("time", unknown)), stamped=False)
 
     def send_checked(self, ticks: pa.Table, stamped: bool = True) -> None:
         """`send`, for what a `TickReader` has already read."""

@@ -101,7 +101,8 @@ def _total(sizes: Iterator[int], total: int = 0) -> int:
 
 def _stream_sizes(payload: bytes) -> Iterator[int]:
     for message in pa.ipc.MessageReader.open_stream(pa.BufferReader(payload)):
-        yield from _message_sizes(message)
+        if message.type != "schema" or message.metadata.size > _SMALL_SCHEMA_BYTES:
+            yield from _message_sizes(message)
 
 
 def _file_sizes(payload: bytes) -> Iterator[int]:

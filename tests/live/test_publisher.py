@@ -236,6 +236,15 @@ def test_adjustments_pass_through_send_and_publish(path, tmp_path, broker, start
     assert sg.open(path).status()["symbols"]["X"]["heartbeat"] is None
 
 
+def test_send_takes_a_reader(path, broker, started):
+    guard = started(InProcess(path, broker.url)).ready()
+    reader = sg.TickReader(symbol="X", columns={"time": "at"}, time_unit="ms")
+    with sg.Publisher(broker.url, "feed") as publisher:
+        publisher.send({"at": [START // 10**6], "bid": [1.0], "ask": [2.0]}, reader)
+    guard.stop()
+    assert query(path, "SELECT symbol, time FROM quotes") == [{"symbol": "X", "time": START}]
+
+
 def test_no_call_that_must_not_block_imports_anything(broker):
     program = f"""
 import sys, time, streamguard as sg
