@@ -7,7 +7,7 @@ import numpy as np
 
 import streamguard as sg
 from benchmarks.measure import cpu_seconds, report
-from streamguard.guard.window_features import WindowFeatures
+from streamguard.guard.window_features import CustomFeatures
 from streamguard.spec.hours import Calendar
 
 TICKS, EVERY = 5_000_000, 10
@@ -41,7 +41,7 @@ def main(folder):
     t0 = times[1000::EVERY].copy()
     for ticks in (10, 100, 1000):
         spec = sg.Spec.from_dict({"features": {"path": sg.feature(f"{ticks}ms")(path_length)}})
-        ours = partial(WindowFeatures(spec, Calendar()).compute, "X", t0, lambda *_: arrays)
+        ours = partial(CustomFeatures(spec, Calendar()).compute, "X", t0, lambda *_: arrays)
         hand = partial(by_hand, times, arrays["mid"], t0, ticks * 10**6)
         assert np.array_equal(ours()["path"], hand())
         seconds, floor = cpu_seconds(ours), cpu_seconds(hand)

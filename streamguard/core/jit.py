@@ -18,6 +18,9 @@ _KERNEL_SOURCES = (
     "ticks/prices.py",
     "core/limits.py",
     "core/jit.py",
+    "spec/tree.py",
+    "spec/kinds.py",
+    "spec/expressions.py",
     "spec/spec.py",
 )
 # numba's cache notices an edit only to the file of the cached function itself. A kernel that

@@ -6,7 +6,7 @@ from streamguard.core.arrow import Array
 from streamguard.core.jit import SOURCES_HASH, kernel, part
 from streamguard.engine import labels
 from streamguard.engine import layout as at
-from streamguard.engine.layout import FOREVER, MID, NEVER, Memory, Output
+from streamguard.engine.layout import FOREVER, NEVER, Memory, Output
 from streamguard.engine.memory import new_memory, with_room
 from streamguard.engine.step import stands
 
@@ -61,7 +61,7 @@ def _compile(sources_hash: str) -> Callable[..., int]:
                 due = t0[state.label_tail] if state.label_tail < len(t0) else FOREVER
                 due = min(due, t0[state.label_head] + horizon)
             if row + 1 == len(time) or stands(now, time[row + 1]):
-                memory.readings[MID] = price[row]
+                state.mid = price[row]
                 labels.touch(memory, now)
         return len(time)
 
@@ -79,7 +79,7 @@ def label_prices(
     `barriers` has a row of take-profit and stop-loss returns for each label, or one for all.
     """
     output = at.new_output(len(t0), 0, 0)
-    memory, row = new_memory(0), 0
+    memory, row = new_memory(), 0
     while (row := _run(memory, output, time, price, t0, barriers, horizon, max_gap, row)) < len(
         time
     ):

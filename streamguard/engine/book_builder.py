@@ -1,4 +1,4 @@
-"""Book messages turned into quotes that carry their best levels, and the features of those."""
+"""Book messages turned into quotes that carry their best levels."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -11,7 +11,6 @@ from streamguard.core.arrow import (
     TIME,
     Array,
     concat,
-    frozen,
     make_table,
     nan_as_null,
     to_arrow,
@@ -23,15 +22,15 @@ from streamguard.core.arrow import (
 from streamguard.core.limits import MAX_WAITING_DELTAS
 from streamguard.engine import orderbook
 from streamguard.engine.grouping import Span, by_symbol
-from streamguard.engine.layout import NEVER
+from streamguard.engine.layout import DEPTH_COLUMNS, NEVER
+from streamguard.engine.levels import list_parts
 from streamguard.engine.orderbook import BookMessages, OrderBook, Tops
-from streamguard.spec.spec import DEPTH_KINDS, Spec
+from streamguard.spec.spec import Spec
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.book_messages import LEVELS, SIDES, UPDATE_IDS
 from streamguard.ticks.schema import QUOTE_NUMBERS
 
-DEPTH_COLUMNS = ("bid_prices", "ask_prices", "bid_sizes", "ask_sizes")
 _MESSAGE_ONLY = (*SIDES, "is_snapshot", "first_update", "previous_update")
 
 
@@ -133,17 +132,8 @@ def _numbers(updates: Array) -> pa.Array:
     return to_arrow(updates.copy(), valid=updates != NEVER)
 
 
-def _lists(ticks: pa.Table, name: str) -> tuple[Array, Array]:
-    """The offsets and the values of a column of lists, which may be absent."""
-    if name not in ticks.column_names:
-        return np.zeros(len(ticks) + 1, np.int64), frozen(np.empty(0))
-    lists = whole(ticks[name])
-    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1, 4 * lists.offset)
-    return offsets.astype(np.int64), frozen(to_numpy(lists.values))
-
-
 def _messages(ticks: pa.Table) -> BookMessages:
-    (bid_offsets, bids), (ask_offsets, asks) = (_lists(ticks, side) for side in SIDES)
+    (bid_offsets, bids), (ask_offsets, asks) = (list_parts(ticks, side) for side in SIDES)
     return BookMessages(
         kind=values(ticks, "kind").copy(),
         reason=values(ticks, "reason").copy(),
@@ -186,26 +176,3 @@ def _as_quotes(ticks: pa.Table, tops: Tops) -> pa.Table:
     ticks = with_columns(ticks, **columns, kind=to_arrow(kinds), last_update=_numbers(tops.updates))
     kept = tops.fate != orderbook.DROPPED
     return ticks if kept.all() else ticks.filter(to_arrow(kept))
-
-
-def depth_features(ticks: pa.Table, spec: Spec) -> Array:
-    """Each depth feature of each quote, as [feature, row]. They are NaN without levels."""
-    wanted = [feature for feature in spec.features.values() if feature.kind in DEPTH_KINDS]
-    found = np.full((len(wanted), len(ticks)), np.nan)
-    if not wanted or not {*DEPTH_COLUMNS, "bid", "ask"} <= set(ticks.column_names):
-        return found
-    mid = (to_numpy(ticks["bid"]) + to_numpy(ticks["ask"])) / 2
-    bid_prices, ask_prices, bid_sizes, ask_sizes = (_lists(ticks, name) for name in DEPTH_COLUMNS)
-    for row, feature in zip(found, wanted, strict=True):
-        bids, asks = np.empty((2, len(ticks))), np.empty((2, len(ticks)))
-        orderbook.sum_levels(*bid_prices, bid_sizes[1], feature.levels or 0, bids)
-        orderbook.sum_levels(*ask_prices, ask_sizes[1], feature.levels or 0, asks)
-        with np.errstate(all="ignore"):
-            if feature.kind == "depth_imbalance":
-                row[:] = (bids[0] - asks[0]) / (bids[0] + asks[0])
-            else:  # Like the microprice: each side's average price, weighted by the other's size.
-                price = (bids[1] / bids[0] * asks[0] + asks[1] / asks[0] * bids[0]) / (
-                    bids[0] + asks[0]
-                )
-                row[:] = (price / mid - 1) * 1e4
-    return found

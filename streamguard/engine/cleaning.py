@@ -125,8 +125,8 @@ def judge_trades(rules: Record, memory: Memory, output: Output, time: int) -> bo
         if trade.is_outlier:
             units.report(output, OUTLIER, trade.time, trade.price, trade.size)
         else:
-            state.last_trade = price
-            trade.price, trade.size = price / state.drift, trade.size * (state.factor * state.drift)
+            state.last_trade, scale = price, state.factor * state.drift
+            trade.price, trade.size = trade.price / scale, trade.size * scale
         state.trade_judged += 1
     return True
 

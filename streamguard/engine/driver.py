@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +21,13 @@ from streamguard.core.arrow import (
 from streamguard.core.times import LONGEST, UNITS
 from streamguard.engine import layout as at
 from streamguard.engine import step
-from streamguard.engine.book_builder import depth_features
 from streamguard.engine.grouping import Span
 from streamguard.engine.layout import BPS, NEVER, Feed, Memory, Output
+from streamguard.engine.levels import read_levels
 from streamguard.engine.memory import copy_without_labels, new_memory, open_slots, with_room
+from streamguard.engine.program import ProgramBuilder
 from streamguard.spec.hours import Calendar
-from streamguard.spec.spec import DEPTH_KINDS, FEATURE_KINDS, Cleaning, Spec
+from streamguard.spec.spec import Cleaning, Spec
 from streamguard.ticks import codes
 from streamguard.ticks.prices import price_source
 from streamguard.ticks.schema import TRADE_NUMBERS
@@ -37,7 +37,7 @@ Sink = Callable[[pa.Table], None]
 # Not a power of two, so that the columns of one sample do not compete for one cache set.
 _OUTPUT_ROWS = 65_000
 _OUTPUT_OTHERS = 4_096
-_OF = ("imbalance", "spread", "momentum", "volatility", "custom")
+_BLOCK_LENGTH = 520
 
 
 def _discard(table: pa.Table) -> None:
@@ -56,34 +56,23 @@ class Engine:
     ) -> None:
         """With a calendar, the memories run on its trading clock. Tables keep to the wall's."""
         self.spec, self.calendar = spec, calendar or Calendar()
-        if any(f.expression or (f.symbol and f.kind not in _OF) for f in spec.features.values()):
-            raise NotImplementedError("the engine does not run expressions yet")
         self._sessions = self.calendar.for_kernel()
         self.memories: dict[str, Memory] = {}
         self.on_samples = on_samples
         self.on_gaps = on_gaps
         self.on_findings: Callable[[str, Array], None] = lambda symbol, findings: None
         self.found_ahead: dict[str, Array] = {}  # by the latest `peek` of each symbol
-        self._rules = _rules(spec)
-        self._names, slots = list(spec.kernel_features), count()
-        self._features = np.array(
-            [
-                (
-                    FEATURE_KINDS.index(f.kind),
-                    f.window or 0,
-                    next(slots) if f.kind in DEPTH_KINDS else 0,
-                )
-                for f in spec.kernel_features.values()
-            ],
-            at.FEATURE,
-        )
-        self._output = at.new_output(_OUTPUT_ROWS, len(self._features), _OUTPUT_OTHERS)
+        self._names = list(spec.kernel_columns)
+        built = ProgramBuilder(spec.kernel_columns.values(), spec, self.calendar)
+        self._program, self._levels = built.program, built.levels
+        self._block, self._rules = built.new_block(_BLOCK_LENGTH), _rules(spec, built)
+        self._output = at.new_output(_OUTPUT_ROWS, len(self._names), _OUTPUT_OTHERS)
         one = to_arrow(np.ones(1))
         kind = to_arrow(np.array([price_source(spec).kind], np.int8))
         prices = dict.fromkeys(("bid", "ask", "price"), one)
         self._probe = self.feed(make_table({"recv_time": one.cast("int64"), "kind": kind} | prices))
         self._probe.reason[0] = codes.ACCEPTED
-        self._probe_output = at.new_output(1, len(self._features), _OUTPUT_OTHERS)
+        self._probe_output = at.new_output(1, len(self._names), _OUTPUT_OTHERS)
         self._probe_rules = self._rules.copy()
         self._probe_rules["horizon"] = 2 * LONGEST  # so that no sample leaves the copy
         self._probe_rules["is_probe"] = True
@@ -107,7 +96,7 @@ class Engine:
             side=column("side", "i1", 0),
             factor=column("factor", "f8", 1),
             lost=column("lost", "i8", 0),
-            depth=depth_features(ticks, self.spec),
+            levels=read_levels(ticks, self._levels),
             sessions=self._sessions,
             **{name: column(own, "f8", math.nan) for name, own in numbers.items()},
         )
@@ -135,10 +124,15 @@ class Engine:
         """Take some rows of one symbol. What they give may wait for `flush`."""
         if symbol not in self.memories:
             usual_updates = int(self._rules["usual_updates"][0])
-            self.memories[symbol] = new_memory(len(self._features), usual_updates)
+            self.memories[symbol] = new_memory(self._program, usual_updates)
         while True:
             memory, output = self.memories[symbol], self._output
-            start = step.run(self._rules, self._features, memory, feed, output, start, stop)
+            start = step.run(
+                self._rules, self._program, self._block, memory, feed, output, start, stop
+            )
+            if self._block.counts.any():
+                self.memories[symbol] = with_room(memory)
+                continue
             samples, gaps, findings = output.written.tolist()
             self._calls.append((symbol, samples, gaps))
             if findings:
@@ -180,16 +174,18 @@ class Engine:
         """
         accepted = self.clock(symbol, "clock")
         if accepted is None or time <= accepted:
-            return np.empty(0, np.int64), np.empty((0, len(self._features)))
+            return np.empty(0, np.int64), np.empty((0, len(self._names)))
         memory = copy_without_labels(self.memories[symbol])
         self._probe.time[0] = max(self.calendar.to_trading(time), memory.state[0]["latest"])
         self._probe_output.written[:] = 0
-        arguments = (self._probe, self._probe_output, 0, 1)
-        found = []
+        arguments = (self._probe, self._probe_output)
+        found, row = [], 0
         while True:
-            is_done = step.run(self._probe_rules, self._features, memory, *arguments)
+            row = step.run(
+                self._probe_rules, self._program, self._block, memory, *arguments, row, 1
+            )
             found.append(self._take_findings(self._probe_output))
-            if is_done:
+            if row == 1 and not self._block.counts.any():
                 break
             memory = with_room(memory)
         self.found_ahead.pop(symbol, None)
@@ -223,7 +219,8 @@ class Engine:
             censored.append(numbers < memory.state[0]["censored_before"])
             features.append(memory.features[slots])
         starts = np.concatenate(t0)
-        values = np.concatenate([np.empty((0, len(self._features))), *features])
+        values = np.concatenate([np.empty((0, len(self._names))), *features])
+        columns = self.feature_columns(values.T)
         return make_table(
             {
                 "symbol": _symbol_column(self.memories, np.cumsum([len(part) for part in t0])[1:]),
@@ -231,7 +228,7 @@ class Engine:
                 "matures_after": to_arrow(self.calendar.to_wall(starts + self.spec.horizon), TIME),
                 "censored": to_arrow(np.concatenate(censored)),
             }
-            | self.feature_columns(values.T)
+            | {name: own for name, own in columns.items() if name in self.spec.features}
         )
 
     def feature_columns(self, values: Array) -> dict[str, pa.Array]:
@@ -262,7 +259,7 @@ def _filled(length: int, dtype: str, value: float) -> Array:
     return frozen(np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype))
 
 
-def _rules(spec: Spec) -> Array:
+def _rules(spec: Spec, built: ProgramBuilder) -> Array:
     label, cusum_bps = spec.label, spec.sampling.cusum_bps
     cleaning = spec.cleaning or Cleaning()
     whole_days = spec.hours is not None and spec.hours.whole_days
@@ -284,7 +281,11 @@ def _rules(spec: Spec) -> Array:
         "take_profit_vol": label.take_profit_vol or 0,
         "stop_loss_vol": label.stop_loss_vol or 0,
         "floor": label.floor_bps * BPS,
-        "volatility_feature": list(spec.kernel_features).index(label.volatility or "")
+        "has_features": bool(spec.kernel_columns),
+        "reads_trades": built.reads_trades,
+        "price_levels": sum(column.endswith("prices") for column, _ in built.levels),
+        "label_reads_features": label.volatility is not None,
+        "volatility_feature": list(spec.kernel_columns).index(label.volatility or "")
         if label.volatility
         else 0,
         "cleans": spec.cleaning is not None,

@@ -10,7 +10,7 @@ from streamguard.core.arrow import Array
 from streamguard.core.jit import part
 from streamguard.engine import heap, sums
 from streamguard.engine import layout as at
-from streamguard.engine.layout import MID, SLACK, Memory, Output, Record
+from streamguard.engine.layout import SLACK, Memory, Output, Record
 from streamguard.ticks.codes import CENSORED, HORIZON, LOWER, OPEN, UPPER
 
 
@@ -91,7 +91,7 @@ def enter(memory: Memory, delay: int, time: int) -> None:
         if label.t0 + delay > time:
             break
         state.label_entry += 1
-        label.entry = memory.readings[MID]
+        label.entry = state.mid
         if label.take_profit > 0:
             price = label.entry * (1 + (label.take_profit - SLACK))
             state.upper_size = _watch(memory, memory.upper, state.upper_size, price, number)
@@ -108,7 +108,7 @@ def _close(memory: Memory, label: Record, t1: int, outcome: int) -> None:
     state.concurrency -= 1
     label.t1 = t1
     label.outcome = outcome
-    label.ret = memory.readings[MID] / label.entry - 1
+    label.ret = state.mid / label.entry - 1
     label.alone = state.alone - label.alone
     label.share = sums.growth(state.share, state.share_error, label.share, label.share_error)
     label.attribution = sums.growth(
@@ -132,7 +132,7 @@ def _close_reached(
 def touch(memory: Memory, time: int) -> None:
     """Close the labels whose barrier the update at `time` reaches."""
     state = memory.state[0]
-    mid = memory.readings[MID]
+    mid = state.mid
     state.upper_size = _close_reached(memory, memory.upper, state.upper_size, mid, time + 1, UPPER)
     state.lower_size = _close_reached(memory, memory.lower, state.lower_size, -mid, time + 1, LOWER)
 
@@ -185,9 +185,10 @@ def mature(memory: Memory, output: Output, horizon: int, time: int, known_time: 
             floats[at.UNIQUENESS, row] = min(label.share / length, 1.0)
             floats[at.EXCLUSIVE_SHARE, row] = label.alone / length
             floats[at.ATTRIBUTION, row] = abs(label.attribution)
-        slot = state.label_head & (len(memory.labels) - 1)
-        for feature in range(memory.features.shape[1]):
-            floats[at.FIRST_FEATURE + feature, row] = memory.features[slot, feature]
+        if state.label_head < state.label_featured:  # Else they follow, straight from their block.
+            slot = state.label_head & (len(memory.labels) - 1)
+            for feature in range(memory.features.shape[1]):
+                floats[at.FIRST_FEATURE + feature, row] = memory.features[slot, feature]
         output.written[at.SAMPLES_WRITTEN] += 1
         state.label_head += 1
     return True

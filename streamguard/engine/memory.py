@@ -4,13 +4,12 @@ import numpy as np
 
 from streamguard.core.arrow import Array
 from streamguard.engine import layout as at
-from streamguard.engine.layout import Memory
+from streamguard.engine.layout import Memory, Program
 
 _FIRST_LENGTH = 16
 # The fields of Memory that make up each ring, by the prefix of its two counters.
 _RINGS = {
     "label": ("labels", "features"),
-    "mark": ("mark_times", "marks"),
     "trade": ("trades",),
     "adjustment": ("adjustments",),
 }
@@ -19,6 +18,8 @@ _LABEL_COUNTERS = (
     "label_head",
     "label_expiry",
     "label_tail",
+    "label_noted",
+    "label_featured",
     "censored_before",
     "concurrency",
     "upper_size",
@@ -26,43 +27,46 @@ _LABEL_COUNTERS = (
 )
 
 
-def new_memory(feature_count: int, usual_updates: int = 0) -> Memory:
+def new_memory(program: Program | None = None, usual_updates: int = 0) -> Memory:
+    plan = np.zeros(1, at.PLAN)[0] if program is None else program.plan[0]
+    feature_count = 0 if program is None else len(program.outputs)
+    streams, windows = np.zeros(2, at.STREAM), np.zeros(plan["windows"], at.WINDOW)
+    streams["end"] = windows["epoch"] = at.NEVER
+    windows["room"], windows["offset"] = _FIRST_LENGTH, _FIRST_LENGTH * np.arange(len(windows))
     state = np.zeros(1, at.STATE)
     state["clock"] = state["latest"] = state["recent_time"] = state["confirmed_at"] = at.NEVER
     state["run_time"] = state["paused_from"] = state["ignored_from"] = at.FOREVER
     state["factor"] = state["drift"] = 1
     return Memory(
         state=state,
-        readings=np.zeros(at.READINGS),
-        cursors=np.zeros(feature_count, np.int64),
-        depth=np.zeros((2, feature_count)),
         labels=np.zeros(_FIRST_LENGTH, at.LABEL),
         features=np.zeros((_FIRST_LENGTH, feature_count)),
         upper=np.zeros(2 * _FIRST_LENGTH, at.BARRIER),
         lower=np.zeros(2 * _FIRST_LENGTH, at.BARRIER),
-        mark_times=np.zeros(_FIRST_LENGTH, np.int64),
-        marks=np.zeros((_FIRST_LENGTH, at.READINGS)),
         trades=np.zeros(_FIRST_LENGTH, at.WAITING_TRADE),
         adjustments=np.zeros(2, at.ADJUSTMENT),
         # Also the update before the oldest, for its move, and the one that is pending.
         recent=np.zeros(1 << (usual_updates + 1).bit_length(), at.RECENT_UPDATE),
+        levels=np.zeros(plan["levels"]),
+        carried=np.full(plan["carried"], np.nan),
+        streams=streams,
+        bucket_times=np.zeros((2, _FIRST_LENGTH), np.int64),
+        buckets=np.zeros((plan["buckets"], _FIRST_LENGTH)),
+        cursors=np.zeros(plan["cursors"], np.int64),
+        windows=windows,
+        suffixes=np.zeros((_FIRST_LENGTH * len(windows), 3)),
     )
 
 
 def copy_without_labels(memory: Memory) -> Memory:
     """A memory that takes the same samples from here on, and has none yet."""
-    kept = (
-        "state",
-        "readings",
-        "cursors",
-        "depth",
-        "mark_times",
-        "marks",
-        "trades",
-        "adjustments",
-        "recent",
+    short = memory._replace(
+        labels=memory.labels[:_FIRST_LENGTH],
+        features=memory.features[:_FIRST_LENGTH],
+        upper=memory.upper[: 2 * _FIRST_LENGTH],
+        lower=memory.lower[: 2 * _FIRST_LENGTH],
     )
-    copy = new_memory(len(memory.cursors))._replace(**{k: getattr(memory, k).copy() for k in kept})
+    copy = Memory(*(array.copy() for array in short))
     for counter in _LABEL_COUNTERS:
         copy.state[counter] = 0
     return copy
@@ -77,6 +81,16 @@ def with_room(memory: Memory) -> Memory:
             # Entry n moves to n modulo the new length, which is its place in one of two copies.
             fields += ("upper", "lower") if ring == "label" else ()
             grown |= {name: _twice(getattr(memory, name)) for name in fields}
+    length, streams = memory.bucket_times.shape[1], memory.streams
+    if (wanted := int((streams["new_tail"] - streams["head"]).max())) > length:
+        copies = (1 << (wanted - 1).bit_length()) // length
+        grown |= {n: np.tile(getattr(memory, n), copies) for n in ("bucket_times", "buckets")}
+    windows = memory.windows
+    if (windows["wanted"] > windows["room"]).any():
+        # Suffixes are made again from the buckets, with the same bits.
+        windows["room"] = np.maximum(windows["room"], 2 * windows["wanted"])
+        windows["offset"], windows["epoch"] = windows["room"].cumsum() - windows["room"], at.NEVER
+        grown["suffixes"] = np.zeros((windows["room"].sum(), 3))
     return memory._replace(**grown)
 
 

@@ -244,14 +244,3 @@ def assemble(
                 _write_depth(book, tops, row, depth, cleans)
         tops.fate[row] = fate
     return stop
-
-
-@kernel
-def sum_levels(offsets: Array, prices: Array, sizes: Array, levels: int, totals: Array) -> None:
-    """For each row, the size and the notional of its best levels."""
-    for row in range(len(offsets) - 1):
-        size = notional = 0.0
-        for at in range(offsets[row], min(offsets[row + 1], offsets[row] + levels)):
-            size += sizes[at]
-            notional += prices[at] * sizes[at]
-        totals[0, row], totals[1, row] = size, notional

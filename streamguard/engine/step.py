@@ -3,27 +3,33 @@
 A quote is only *pending* until a later one arrives, since another with the same time may
 replace it. That later quote moves the clock, and everything before its time is then final.
 
-A part that returns False has found a ring or the output full. It has left the state such that
-the same tick can be given again once there is room.
+Updates, trades and samples are noted in a block, and the features' program runs over many at once.
+
+A part that returns False has found a ring, the block or the output full, or needs a feature at
+once. It has left the state such that the same tick can be given again.
 """
 
 import math
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from streamguard.core.arrow import Array
-from streamguard.core.jit import SOURCES_HASH, kernel, part
+from streamguard.core.jit import SOURCES_HASH, kernel, part, rare_part
 from streamguard.engine import cleaning, labels, units
-from streamguard.engine import features as feature_math
+from streamguard.engine import layout as at
 from streamguard.engine.cleaning import quote_fault, trade_fault
-from streamguard.engine.features import next_multiple
+from streamguard.engine.interpreter import evaluate
 from streamguard.engine.layout import (
     FOREVER,
     GAPS_WRITTEN,
-    MID,
     NEVER,
+    Block,
     Feed,
     Memory,
     Output,
+    Program,
     Record,
 )
 from streamguard.ticks import codes, prices
@@ -32,16 +38,67 @@ stands = part(prices.stands)
 
 
 @part
-def _take_trades(rules: Record, features: Array, memory: Memory, before: int) -> bool:
+def _next_multiple(time: int, step: int) -> int:
+    """The first multiple of `step` after `time`."""
+    return (time // step + 1) * step
+
+
+@part
+def _is_full(block: Block, clock: int) -> bool:
+    return block.counts[clock] == block.integers.shape[1]
+
+
+@part
+def _note(block: Block, clock: int, time: int) -> Any:
+    """Add an update, a trade or a sample to the block, and return its place."""
+    place = np.uint64(block.counts[clock])
+    block.counts[clock] += 1
+    block.integers[clock, place] = time
+    return place
+
+
+@part
+def _note_update(memory: Memory, block: Block) -> None:
+    state, registers = memory.state[0], block.registers
+    place = _note(block, at.UPDATE, state.clock)
+    block.integers[at.GAP_END, place] = state.gap_end
+    registers[at.BID, place], registers[at.ASK, place] = state.pending_bid, state.pending_ask
+    registers[at.BID_SIZE, place] = state.pending_bid_size
+    registers[at.ASK_SIZE, place] = state.pending_ask_size
+    registers[at.SCALE, place] = state.pending_scale
+    if len(memory.levels):
+        _note_levels(memory.levels, registers, place)
+
+
+@rare_part
+def _note_levels(levels: Array, registers: Array, place: int) -> None:
+    for level in range(len(levels)):
+        registers[at.FIRST_LEVEL + level, place] = levels[level]
+
+
+@rare_part
+def _hold_levels(given: Array, levels: Array, prices: int, scale: float) -> None:
+    for level in range(len(levels)):
+        levels[level] = given[level]
+    if scale != 1:
+        for level in range(len(levels)):
+            levels[level] = given[level] / scale if level < prices else given[level] * scale
+
+
+@part
+def _take_trades(rules: Record, block: Block, memory: Memory, before: int) -> bool:
     state = memory.state[0]
     while state.trade_head < state.trade_tail:
         trade = memory.trades[state.trade_head & (len(memory.trades) - 1)]
         if trade.time >= before:
             break
-        if not trade.is_outlier:
-            if not feature_math.mark(rules, features, memory, trade.time):
+        if rules.reads_trades and not trade.is_outlier:
+            if _is_full(block, at.TRADE):
                 return False
-            feature_math.count_trade(memory, trade)
+            place, registers = _note(block, at.TRADE, trade.time), block.registers
+            block.integers[at.UPDATES_BEFORE, place] = block.counts[at.UPDATE]
+            registers[at.PRICE, place], registers[at.SIZE, place] = trade.price, trade.size
+            registers[at.SIDE, place] = trade.side
         state.trade_head += 1
     return True
 
@@ -76,22 +133,16 @@ def _triggers(rules: Record, state: Record, mid: float) -> bool:
 
 
 @part
-def _apply_pending(rules: Record, memory: Memory, slots: int) -> None:
+def _apply_pending(rules: Record, memory: Memory) -> None:
     state = memory.state[0]
-    for slot in range(slots):
-        memory.depth[1, slot] = memory.depth[0, slot]
     mid = (state.pending_bid + state.pending_ask) / 2
     log_return = 0.0
-    if mid != memory.readings[MID] and state.clock != state.first_time:
-        log_return = math.log(mid / memory.readings[MID])
-    memory.readings[MID] = mid
-    if rules.lookback > 0:
-        feature_math.count_update(memory, log_return)
+    if mid != state.mid and state.clock != state.first_time:
+        log_return = math.log(mid / state.mid)
+    state.mid = mid
     if log_return != 0:
         labels.attribute(state, log_return)
         labels.touch(memory, state.clock)
-    state.bid, state.ask = state.pending_bid, state.pending_ask
-    state.bid_size, state.ask_size = state.pending_bid_size, state.pending_ask_size
     state.pending = False
     triggered = rules.every == 0 and _triggers(rules, state, mid)
     if triggered and state.clock - rules.lookback >= state.first_time:
@@ -99,37 +150,48 @@ def _apply_pending(rules: Record, memory: Memory, slots: int) -> None:
 
 
 @part
-def _sample(rules: Record, features: Array, memory: Memory, t0: int) -> bool:
+def _sample(rules: Record, block: Block, memory: Memory, t0: int) -> bool:
     state = memory.state[0]
     if state.label_tail - state.label_head >= rules.max_open:
         state.skipped += 1
         return True
     if state.label_tail - state.label_head == len(memory.labels):
         return False
-    values = memory.features[state.label_tail & (len(memory.labels) - 1)]
-    feature_math.compute(features, memory, t0, values)
+    if rules.has_features and state.label_noted == state.label_tail:
+        if _is_full(block, at.SAMPLE):
+            return False
+        _note(block, at.SAMPLE, t0)
+        state.label_noted += 1
     take_profit, stop_loss = rules.take_profit, rules.stop_loss
-    if rules.take_profit_vol > 0:
-        take_profit = max(rules.take_profit_vol * values[rules.volatility_feature], rules.floor)
-    if rules.stop_loss_vol > 0:
-        stop_loss = max(rules.stop_loss_vol * values[rules.volatility_feature], rules.floor)
+    if rules.label_reads_features:
+        if state.label_featured == state.label_tail:
+            return False
+        slot = state.label_tail & (len(memory.labels) - 1)
+        volatility = memory.features[slot, rules.volatility_feature]
+        volatility = 0.0 if math.isnan(volatility) else volatility
+        if rules.take_profit_vol > 0:
+            take_profit = max(rules.take_profit_vol * volatility, rules.floor)
+        if rules.stop_loss_vol > 0:
+            stop_loss = max(rules.stop_loss_vol * volatility, rules.floor)
     labels.start_label(memory, t0, take_profit, stop_loss)
     return True
 
 
 @part
 def _advance(
-    rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, time: int
+    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, time: int
 ) -> bool:
     """Settle everything between the clock and a valid quote at `time`."""
     state = memory.state[0]
     if state.pending and stands(state.clock, time):
         # Trades at the update's own time come first: they are signed by the mid before it.
-        if not _take_trades(rules, features, memory, state.clock + 1):
+        if not _take_trades(rules, block, memory, state.clock + 1):
             return False
-        if not feature_math.mark(rules, features, memory, state.clock):
-            return False
-        _apply_pending(rules, memory, len(feed.depth))
+        if rules.has_features:
+            if _is_full(block, at.UPDATE):
+                return False
+            _note_update(memory, block)
+        _apply_pending(rules, memory)
     close, session = feed.sessions[state.session, 0], _session_at(feed, state.session, time)
     last_t0 = min(time, state.clock + rules.max_gap, close - rules.close_margin, state.paused_from)
     closed_time = feed.sessions[session, 1] - feed.sessions[state.session, 1]
@@ -140,7 +202,7 @@ def _advance(
         until = state.next_t0 if sampling else time
         if state.gap_cause != codes.NO_GAP:
             labels.censor(state)
-        if not _take_trades(rules, features, memory, until):
+        if not _take_trades(rules, block, memory, until):
             return False
         labels.enter(memory, rules.entry_delay, until)
         labels.expire(memory, rules.horizon, until)
@@ -148,13 +210,13 @@ def _advance(
             return False
         if not sampling:
             break
-        if not _sample(rules, features, memory, until):
+        if not _sample(rules, block, memory, until):
             return False
         state.next_t0 = until + rules.every if rules.every > 0 else FOREVER
     if state.gap_cause != codes.NO_GAP and not _end_gap(state, output, time):
         return False
     if state.next_t0 <= time:  # Sampling has paused, for a gap, a jump or the close.
-        state.next_t0 = next_multiple(time, rules.every) if rules.every > 0 else FOREVER
+        state.next_t0 = _next_multiple(time, rules.every) if rules.every > 0 else FOREVER
     state.session = session
     return True
 
@@ -183,10 +245,9 @@ def _begin(rules: Record, state: Record, time: int) -> None:
     state.first_time = state.gap_end = state.integrated_to = time
     state.gap_cause, state.lost = codes.NO_GAP, 0
     state.low, state.high = math.inf, 0.0
-    state.next_mark = NEVER if rules.lookback > 0 else FOREVER
     state.next_t0 = FOREVER
     if rules.every > 0:
-        state.next_t0 = next_multiple(time + rules.lookback, rules.every)
+        state.next_t0 = _next_multiple(time + rules.lookback, rules.every)
 
 
 @part
@@ -201,7 +262,7 @@ def _note_ignored_quotes(rules: Record, state: Record, feed: Feed, time: int) ->
 
 @part
 def _quote(
-    rules: Record, features: Array, memory: Memory, feed: Feed, output: Output, row: int
+    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, row: int
 ) -> bool:
     state = memory.state[0]
     time, bid, ask = feed.time[row], feed.bid[row], feed.ask[row]
@@ -241,7 +302,7 @@ def _quote(
         _begin(rules, state, time)
         state.session = _session_at(feed, 0, time)
     elif time > state.clock or state.gap_cause != codes.NO_GAP:  # noqa: SIM102
-        if not _advance(rules, features, memory, feed, output, time):
+        if not _advance(rules, block, memory, feed, output, time):
             return False
     if is_unexplained:
         cleaning.absorb_move(rules, state, output, time, (bid + ask) / 2)
@@ -249,16 +310,16 @@ def _quote(
         cleaning.end_run(state)
     if rules.cleans:
         cleaning.accept(memory, bid, ask)
+    scale = state.pending_scale = state.factor * state.drift
     if is_rescaled or state.drift != 1:
-        scale = state.factor * state.drift
-        bid, ask = bid / state.drift, ask / state.drift
+        bid, ask = feed.bid[row] / scale, feed.ask[row] / scale
         bid_size, ask_size = bid_size * scale, ask_size * scale
     state.clock = time
     state.pending = True
     state.pending_bid, state.pending_ask = bid, ask
     state.pending_bid_size, state.pending_ask_size = bid_size, ask_size
-    for slot in range(len(feed.depth)):
-        memory.depth[0, slot] = feed.depth[slot, row]
+    if len(memory.levels):
+        _hold_levels(feed.levels[row], memory.levels, rules.price_levels, scale)
     return True
 
 
@@ -282,39 +343,77 @@ def _adjustment(memory: Memory, feed: Feed, row: int) -> bool:
     return True
 
 
+@part
+def _take_rows(
+    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, start: int, stop: int
+) -> int:
+    state = memory.state[0]
+    for row in range(start, stop):
+        kind, reason = feed.kind[row], feed.reason[row]
+        if kind != codes.QUOTE or reason != codes.ACCEPTED:
+            if kind == codes.LOSS or (reason == codes.BACKLOG and kind <= codes.TRADE):
+                state.gap_cause = codes.LOST_TICKS
+                state.lost += feed.lost[row]
+            elif kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
+                return row
+            elif reason == codes.BEHIND and kind == rules.price_kind:
+                state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
+            elif reason == codes.FUTURE and kind == rules.price_kind and rules.cleans:
+                state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
+            if kind != codes.TRADE or reason != codes.ACCEPTED:
+                continue
+            feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
+        if kind == rules.price_kind and not _quote(rules, block, memory, feed, output, row):
+            return row
+        if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
+            if not _trade(rules, memory, feed, row):
+                return row
+    return stop
+
+
+@part
+def _deliver(program: Program, block: Block, memory: Memory, output: Output) -> None:
+    """Put the samples' features in the output if they have matured, and else in the ring."""
+    state, count = memory.state[0], block.counts[at.SAMPLE]
+    first, mask = state.label_featured, len(memory.labels) - 1
+    matured = max(state.label_head - first, 0)
+    row = output.written[at.SAMPLES_WRITTEN] - matured
+    for column in range(len(program.outputs)):
+        values = block.registers[program.outputs[column]]
+        written = output.floats[at.FIRST_FEATURE + column, row:]
+        for sample in range(matured):
+            written[sample] = values[sample]
+        for sample in range(matured, count):
+            memory.features[np.uint64((first + sample) & mask), column] = values[np.uint64(sample)]
+    state.label_featured += count
+    block.counts[at.SAMPLE] = 0
+
+
 def _compile(sources_hash: str) -> Callable[..., int]:
     def run(
         spec: Array,
-        features: Array,
+        program: Program,
+        block: Block,
         memory: Memory,
         feed: Feed,
         output: Output,
         start: int,
         stop: int,
     ) -> int:
-        """Take the rows from `start` to `stop`, and return the first that there was no room for."""
+        """Take the rows from `start` to `stop`, and return the first that there was no room for.
+
+        If the block is not left empty, the program lacked room, and needs another call too.
+        """
         _ = sources_hash
-        rules = spec[0]
-        state = memory.state[0]
-        for row in range(start, stop):
-            kind, reason = feed.kind[row], feed.reason[row]
-            if kind != codes.QUOTE or reason != codes.ACCEPTED:
-                if kind == codes.LOSS or (reason == codes.BACKLOG and kind <= codes.TRADE):
-                    state.gap_cause = codes.LOST_TICKS
-                    state.lost += feed.lost[row]
-                elif kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
-                    return row
-                elif reason == codes.FUTURE and kind == rules.price_kind and rules.cleans:
-                    state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
-                if kind != codes.TRADE or reason != codes.ACCEPTED:
-                    continue
-                feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
-            if kind == rules.price_kind and not _quote(rules, features, memory, feed, output, row):
-                return row
-            if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
-                if not _trade(rules, memory, feed, row):
-                    return row
-        return stop
+        rules, counts = spec[0], block.counts
+        while True:
+            start = _take_rows(rules, block, memory, feed, output, start, stop)
+            if counts[at.UPDATE] + counts[at.TRADE] + counts[at.SAMPLE] == 0:
+                return start
+            earliest = block.integers[at.SAMPLE, 0] if counts[at.SAMPLE] else memory.state[0].clock
+            if not evaluate(program, memory, block, earliest - rules.lookback):
+                return start
+            _deliver(program, block, memory, output)
 
     return kernel(run)
 

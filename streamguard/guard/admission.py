@@ -13,7 +13,7 @@ from streamguard.core.errors import InputError, RowError
 from streamguard.core.limits import MAX_SOURCES, MAX_SYMBOLS
 from streamguard.core.times import format_time, optional_time
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.guard import adjustments
+from streamguard.guard import adjustments, stopped_symbols
 from streamguard.guard.sequence_numbers import sequence
 from streamguard.spec.spec import Spec
 from streamguard.store.ledger import Ledger, SourceLedger, SymbolLedger
@@ -113,6 +113,7 @@ def refuse_behind(before: Ledger, ticks: pa.Table, advice: str) -> None:
     if not before.symbols:
         return
     adjustments.refuse_late(ticks, before, advice)
+    stopped_symbols.refuse_behind(ticks, before, advice)
     positions, symbols = from_text(ticks["symbol"])
     floors = np.full((len(symbols), len(codes.KINDS)), NEVER)
     for position, symbol in enumerate(symbols):

@@ -34,9 +34,18 @@ _ADVANCE = """
 """
 
 
-def sliding_loop(function: Any, parameters: tuple[str, ...], clocks: dict[str, str]) -> Any:
+def must_return(columns: int) -> str:
+    if columns:
+        return f"it must return a tuple or an array of {columns} numbers, one for each column"
+    return "it must return one number"
+
+
+def sliding_loop(
+    function: Any, parameters: tuple[str, ...], clocks: dict[str, str], columns: int
+) -> Any:
     """`clocks` names the times of each array that the function asks for.
 
+    With `columns` above 0, the function returns that many numbers.
     The loop takes `t0, starts, values, row`, then each distinct clock, and then for each array
     its ticks, its buffer, and a read-only view of that buffer.
     """
@@ -57,9 +66,13 @@ def sliding_loop(function: Any, parameters: tuple[str, ...], clocks: dict[str, s
         lines.append(_ADVANCE.format(c=clock, **steps))
     window = "{a}_shown[{c}_start - {c}_origin : {c}_stop - {c}_origin]"
     call = ("t0[n]" if a == "t0" else window.format(a=a, c=clocks[a]) for a in parameters)
-    lines.append(f"        values[n] = function({', '.join(call)})")
+    lines.append(f"        result = function({', '.join(call)})")
+    if columns:
+        lines.append(f"        if len(result) != {columns}: raise TypeError(wrong_length)")
+    results = [f"result[{at}]" for at in range(columns)] or ["result"]
+    lines += [f"        values[n, {at}] = {result}" for at, result in enumerate(results)]
     scope = {"function": function, "uint64": np.uint64, "one": np.uint64(1)}
-    scope["slide"] = np.uint64(_SLIDE)
+    scope |= {"slide": np.uint64(_SLIDE), "wrong_length": must_return(columns)}
     exec("\n".join(lines), scope)
     return numba.njit(scope["loop"], nogil=True)
 

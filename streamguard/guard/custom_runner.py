@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from streamguard.core.arrow import Array, frozen
-from streamguard.guard.custom_compiler import sliding_loop, with_bounds_checks
+from streamguard.guard.custom_compiler import must_return, sliding_loop, with_bounds_checks
 from streamguard.guard.window_buffers import WindowBuffer
 from streamguard.spec.custom import CustomFeature
 
@@ -41,7 +41,7 @@ class CustomRunner:
     def run(
         self, starts: Array, t0: Array, series: dict[str, Series], values: Array
     ) -> Failure | None:
-        """Fill in `values` for the windows from `starts` to `t0`, which are in order."""
+        """Fill in a row of `values` for each window from `starts` to `t0`, which are in order."""
         row = np.zeros(1, np.int64)
         try:
             if self._custom.compiled:
@@ -51,7 +51,7 @@ class CustomRunner:
                 for row[0] in range(len(t0)):
                     values[row[0]] = windows.value(row[0])
         except numba.core.errors.NumbaError as error:
-            return Failure(int(row[0]), _why_not_compiled(error))
+            return Failure(int(row[0]), _why_not_compiled(error, self._custom))
         except Exception as error:
             return Failure(int(row[0]), f"{type(error).__name__}: {error}")
         # State would carry one symbol's last ticks to the next one's first samples. Compiled code
@@ -68,10 +68,13 @@ class CustomRunner:
         if custom.loop is None:
             function = with_bounds_checks(custom.function)
             clocks = {name: each.clock for name, each in series.items()}
-            custom.loop = function, sliding_loop(function, custom.parameters, clocks)
+            custom.loop = (
+                function,
+                sliding_loop(function, custom.parameters, clocks, len(custom.columns)),
+            )
         arguments = list({each.clock: frozen(each.times) for each in series.values()}.values())
         for each in series.values():
-            room = WindowBuffer(each.values.dtype, len(each.values)).room
+            room = WindowBuffer(each.values, len(each.values)).room
             arguments += [frozen(each.values), room, frozen(room)]
         custom.loop[1](frozen(t0), frozen(starts), values, row, *arguments)
 
@@ -106,40 +109,49 @@ class _Windows:
         series: dict[str, Series],
     ) -> None:
         self._function, self._parameters, self._t0 = function, custom.parameters, t0
-        self._arrays = {}
+        self._columns, self._arrays = len(custom.columns), {}
         for name, (values, times, _) in series.items():
             firsts, ends = np.searchsorted(times, starts), np.searchsorted(times, t0)
-            buffer = WindowBuffer(values.dtype, int((ends - firsts).max()))
+            buffer = WindowBuffer(values, int((ends - firsts).max()))
             self._arrays[name] = buffer, values, firsts, ends
 
-    def value(self, row: int, decoy: int = 0) -> float:
+    def value(self, row: int, decoy: int = 0) -> list[float]:
         given = {"t0": self._t0[row]}
         for name, (buffer, values, firsts, ends) in self._arrays.items():
             given[name] = buffer.holding(values[firsts[row] : ends[row]], decoy)
         value = self._function(*(given[name] for name in self._parameters))
-        if not isinstance(value, Real | np.bool_):
-            raise TypeError(f"it must return one number, not {type(value).__name__}")
-        return float(value)
+        is_list = (
+            self._columns
+            and isinstance(value, tuple | list | np.ndarray)
+            and getattr(value, "ndim", 1)
+        )
+        numbers = list(value) if is_list else [value]
+        if len(numbers) != (self._columns or 1):
+            raise TypeError(f"{must_return(self._columns)}, not {len(numbers)}")
+        for number in numbers:
+            if not isinstance(number, Real | np.bool_):
+                raise TypeError(f"{must_return(self._columns)}, not {type(number).__name__}")
+        return list(map(float, numbers))
 
-    def follows(self, row: int, expected: float, decoy: int) -> bool:
+    def follows(self, row: int, expected: Array, decoy: int) -> bool:
         """Whether the value is another with the decoy, and only then."""
         return all(
             not self._gives(row, expected, decoy) and self._gives(row, expected, 0)
             for _ in range(16)
         )
 
-    def _gives(self, row: int, expected: float, decoy: int) -> bool:
+    def _gives(self, row: int, expected: Array, decoy: int) -> bool:
         try:
             with np.errstate(all="ignore"):
                 value = self.value(row, decoy)
         except Exception:
             return False
-        return value == expected or (value != value and expected != expected)
+        return np.array_equal(value, expected, equal_nan=True)
 
 
-def _why_not_compiled(error: Exception) -> str:
-    if "setitem(array(float64" in str(error):
-        return "it must return one number"
+def _why_not_compiled(error: Exception, custom: CustomFeature) -> str:
+    if custom.loop is not None and custom.loop[0].signatures:  # Only the loop around it failed.
+        return must_return(len(custom.columns))
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     cause = next((line for line in lines if not line.startswith("Failed in")), "")
     return f"numba cannot compile it ({cause[:200]}). compile=False runs it as Python"

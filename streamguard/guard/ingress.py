@@ -12,7 +12,7 @@ from streamguard.core.arrow import concat
 from streamguard.core.errors import FeatureError, InputError, option
 from streamguard.core.times import format_time, parse_time
 from streamguard.engine.grouping import by_symbol
-from streamguard.guard import adjustments, admission
+from streamguard.guard import adjustments, admission, stopped_symbols
 from streamguard.guard.admission import Way
 from streamguard.guard.external_values import refuse_late
 from streamguard.guard.folds import clear_folds, is_fold_due
@@ -76,6 +76,9 @@ class Ingress:
             self.drain()
             refuse_late(ticks, ledger)
             adjustments.refuse_late(ticks, ledger, "`streamguard rebuild` takes it in from a file")
+        if way.history in ("refuse", "refold"):  # A feed that only lags gets `late` instead.
+            advice = "Push them with the others, or take them in with `streamguard rebuild`"
+            stopped_symbols.refuse_behind(ticks, ledger, advice, self.spec.max_lag)
         if way.history == "refuse":
             advice = f"Give {option('refold', True)} to clear those cutoffs again under new numbers"
             admission.refuse_behind_folds(ledger, ticks, advice, allowed=self._refolded)
@@ -175,6 +178,7 @@ class Ingress:
         if self.has_changes:
             self.drain()
             with self.closing_on_failure():
+                self._recorder.give_up_waiting()
                 self._recorder.complete()
                 clear_folds(self.writer, self.ledger, self._refold_after)
                 self.writer.commit(self.ledger, self._recorder.replaced_tables())

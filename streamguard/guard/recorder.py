@@ -22,10 +22,10 @@ from streamguard.core.arrow import (
 )
 from streamguard.core.times import Duration
 from streamguard.engine import layout
-from streamguard.engine.book_builder import DEPTH_COLUMNS, BookBuilder
+from streamguard.engine.book_builder import BookBuilder
 from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import Span, by_symbol
-from streamguard.engine.layout import NEVER, Feed, Memory
+from streamguard.engine.layout import DEPTH_COLUMNS, NEVER, Feed, Memory
 from streamguard.guard import adjustments, external_values
 from streamguard.guard.folds import count_rows
 from streamguard.guard.serving import FeatureServer
@@ -97,7 +97,9 @@ class Recorder:
             Ledger(
                 own,
                 folds=FoldLedger(Schedule(ledger.folds.schedule.next_cutoff)),
-                waiting=WaitingLedger(values_closed=ledger.waiting.values_closed),
+                waiting=WaitingLedger(
+                    values_closed=ledger.waiting.values_closed, stops=ledger.waiting.stops
+                ),
             ),
             {name: memory for name, memory in self.engine.memories.items() if name in own},
             self.book_builder.split_off(own),
@@ -118,6 +120,7 @@ class Recorder:
         if self.waiting is not None:
             self.waiting.note_store()
             self.waiting.windows.read_corrections()
+            self.waiting.windows.read_gaps()
         for segment in unfinished:
             self.take_samples(read_segment(self._stager.root, segment).drop_columns("snapshot"))
             self.complete()
@@ -140,11 +143,24 @@ class Recorder:
             for samples in waiting.take_matured():
                 self._store_samples(samples)
 
+    def give_up_waiting(self) -> None:
+        """Let samples go on without the symbols that have stopped. For a commit or for serving."""
+        for symbol, since in (self.waiting.stopped.give_up() if self.waiting else {}).items():
+            # No quote may ever come to settle its last trades, so they are judged now.
+            if (self.ledger.symbols[symbol].latest_trade or NEVER) >= since:
+                until = self.ledger.waiting.stops[symbol].until
+                self.engine.peek(symbol, until)
+                if (found := self.engine.found_ahead.get(symbol)) is not None:
+                    is_new = (since <= found["time"]) & (found["time"] < until)
+                    self._store_findings(symbol, found[is_new & (found["kind"] == layout.OUTLIER)])
+
     def served(self) -> pa.Table | None:
         """The samples that the live model has not had, once they have all their features."""
         fresh = self._server.collect(self.ledger.clocks()) if self._server else None
         if (waiting := self.waiting) is None:
             return fresh
+        waiting.stopped.is_live = True
+        self.give_up_waiting()
         ahead = waiting.windows.corrections.ahead
         for symbol, found in self.engine.found_ahead.items():
             unsettled = found[found["time"] >= (self.engine.clock(symbol) or NEVER)]
@@ -167,13 +183,16 @@ class Recorder:
             return
         feed = self.engine.feed(ticks)
         ledgers = [self.ledger.symbols.setdefault(span[0], SymbolLedger()) for span in spans]
+        received = to_numpy(ticks["recv_time"])
+        if self.waiting is not None:
+            self.waiting.stopped.is_live |= "arrival_time" in ticks.column_names
+            self.waiting.stopped.mark_behind(feed, received, spans)
         self.engine.run(feed, spans)
         seq = np.arange(len(ticks))
         for ledger, (_, start, stop) in zip(ledgers, spans, strict=True):
             seq[start:stop] += ledger.ticks + 1 - start
             if DEPTH_COLUMNS[0] in ticks.column_names and not ledger.has_depth:
                 ledger.has_depth = ticks[DEPTH_COLUMNS[0]][start:stop].null_count < stop - start
-        received = to_numpy(ticks["recv_time"])
         feed = feed._replace(time=self.engine.wall_times(feed, received))
         if feed.kind.any():
             external_values.place(ticks, feed.time, feed.reason, self.ledger)
@@ -259,6 +278,13 @@ class Recorder:
         self._stager.stage("samples", samples)
 
     def _record_findings(self, symbol: str, findings: Array) -> None:
+        if stop := self.ledger.waiting.stops.get(symbol):  # `give_up_waiting` has stored these.
+            findings = findings[
+                (findings["kind"] != layout.OUTLIER) | (findings["time"] >= stop.until)
+            ]
+        self._store_findings(symbol, findings)
+
+    def _store_findings(self, symbol: str, findings: Array) -> None:
         ledger = self.ledger.symbols[symbol]
         for table, (kind, columns) in _FINDINGS.items():
             if len(own := findings[findings["kind"] == kind]) == 0:
@@ -285,6 +311,8 @@ class Recorder:
                 _add(self.ledger.symbols[symbol].silences, SUGGESTED_GAPS[position], 1)
         if self._server is not None:
             self._server.note_gaps(gaps)
+        if self.waiting is not None:
+            self.waiting.windows.add_gaps(gaps)
         self._stager.stage("gaps", gaps)
 
 

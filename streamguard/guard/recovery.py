@@ -75,7 +75,7 @@ def resume(writer: Writer) -> tuple[Recorder, Checkpoints]:
         tables = (*corrections.TABLES, "waiting")
         if any(damage.read(s) is None for s in head.segments if s.table in tables):
             remade = _Remade(silent, recorder.ledger)
-    template = new_memory(len(spec.kernel_features))
+    template = new_memory()
     saved = None if remade else checkpoint.load(writer.root, head, _engine_id(writer), template)
     saved = saved or checkpoint.Checkpoint(0, {}, {})
     silent.memories = {symbol: Memory(*arrays) for symbol, arrays in saved.memories.items()}

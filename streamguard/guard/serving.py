@@ -50,7 +50,7 @@ class FeatureServer:
         served = np.array([self._served.get(symbol, NEVER) for symbol in symbols])
         fresh = to_numpy(samples["t0"]) > served[positions]
         if fresh.any():
-            columns = ["symbol", "t0", *self._engine.spec.kernel_features]
+            columns = ["symbol", "t0", *self._engine.spec.kernel_columns]
             self._matured.append(samples.select(columns).filter(to_arrow(fresh)))
         while self.marks and sum(t.nbytes for t in self._matured[1:]) > _MOST_MARKED_BYTES:
             del self._matured[0]

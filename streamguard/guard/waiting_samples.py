@@ -2,53 +2,22 @@
 
 import time
 
-import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import (
-    Array,
-    concat,
-    from_text,
-    nan_as_null,
-    rows_by_code,
-    to_arrow,
-    to_numpy,
-    with_columns,
-)
-from streamguard.core.errors import DamagedStore, FeatureError
+from streamguard.core.arrow import concat, to_arrow, to_numpy
+from streamguard.core.errors import FeatureError
 from streamguard.engine.grouping import Span
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.guard.window_features import Reader, WindowFeatures
+from streamguard.guard.stopped_symbols import StoppedSymbols
+from streamguard.guard.window_features import WindowFeatures
+from streamguard.spec import tree
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
 from streamguard.store.ledger import Ledger, SymbolLedger
 from streamguard.store.tick_windows import TickWindows
+from streamguard.ticks import codes
 
 _RETRY_SECONDS = 60.0
-
-
-def with_window_features(samples: pa.Table, features: WindowFeatures, read: Reader) -> pa.Table:
-    """Each symbol's samples must be in order of t0."""
-    positions, symbols = from_text(samples["symbol"])
-    t0 = to_numpy(samples["t0"])
-    columns: dict[str, Array] = {name: np.empty(len(samples)) for name in features.features}
-    for rows in rows_by_code(positions):
-        for name, values in _readable(
-            features, symbols[positions[rows[0]]], t0[rows], read
-        ).items():
-            columns[name][rows] = values
-    return with_columns(samples, **{name: nan_as_null(values) for name, values in columns.items()})
-
-
-def _readable(features: WindowFeatures, symbol: str, t0: Array, read: Reader) -> dict[str, Array]:
-    """A sample's features are null if one of its windows reaches into a damaged segment."""
-    try:
-        return features.compute(symbol, t0, read)
-    except DamagedStore:
-        if len(t0) == 1:
-            return {name: np.full(1, np.nan) for name in features.features}
-    early, late = (_readable(features, symbol, half, read) for half in np.array_split(t0, 2))
-    return {name: np.concatenate([early[name], late[name]]) for name in early}
 
 
 class Queue:
@@ -69,33 +38,44 @@ class WaitingSamples:
         self, spec: Spec, calendar: Calendar, ledger: Ledger, windows: TickWindows
     ) -> None:
         self._spec, self._calendar, self._ledger, self.windows = spec, calendar, ledger, windows
-        self._features = WindowFeatures(spec, calendar)
+        self._features = WindowFeatures(spec, calendar, windows)
+        self.stopped = StoppedSymbols(spec, calendar, ledger)
+        # Followers keep their own sums, so only these need their ticks again.
+        reaches = [each.reach for each in tree.walk(spec.trees.values()) if each.op == "external"]
+        reaches += [spec.features[name].window or 0 for name in spec.code_hashes]
+        lag = spec.max_lag if spec.other_symbols or spec.series else 0
+        self._kept = spec.horizon + max(reaches, default=0) + spec.label.max_gap + lag
         self._retry_at = 0.0
         self.matured, self.served = Queue(), Queue()
         self.note_store()
 
     def note_store(self) -> None:
         """The ticks so far are read back from the segments, if a window reaches that far."""
+        self._features.restart()
         self._new_from = {
             name: max(t or NEVER for t in (s.clock, s.latest_trade, s.latest_value)) + 1
             for name, s in self._ledger.symbols.items()
         }
 
     def note_ticks(self, stored: pa.Table, spans: list[Span]) -> None:
-        for symbol, start, stop in spans:
-            self.windows.extend(
-                symbol, stored.slice(start, stop - start), self._new_from.get(symbol, NEVER)
-            )
+        for symbol, start, stop in self._read_later(spans):
+            own = stored.slice(start, stop - start)
+            self.windows.extend(symbol, own, self._new_from.get(symbol, NEVER))
+            counted = to_numpy(own["reason"]) != codes.BEHIND
+            earliest = to_numpy(own["time"]).min(where=counted, initial=FOREVER)
+            self._features.note_ticks(symbol, int(earliest))
+
+    def _read_later(self, spans: list[Span]) -> list[Span]:
+        if self._spec.code_hashes:
+            return spans
+        return [s for s in spans if s[0] in self._spec.other_symbols or s[0] in self._spec.series]
 
     def forget_ticks(self, spans: list[Span]) -> None:
-        spec = self._spec
-        lag = spec.max_lag if spec.other_symbols or spec.series else 0
-        kept = spec.horizon + spec.reach + spec.label.max_gap + lag
-        for symbol, _, _ in spans:
+        for symbol, _, _ in self._read_later(spans):
             ledger = self._ledger.symbols[symbol]
             latest = ledger.clock or ledger.latest_value or ledger.latest_trade
             if latest is not None:
-                self.windows.forget(symbol, int(self._calendar.earlier(latest, kept)))
+                self.windows.forget(symbol, int(self._calendar.earlier(latest, self._kept)))
 
     def take_matured(self) -> list[pa.Table]:
         done = self.complete(self.matured)
@@ -115,7 +95,7 @@ class WaitingSamples:
             try:
                 if ready.any():
                     chosen = samples if ready.all() else samples.filter(to_arrow(ready))
-                    done.append(with_window_features(chosen, self._features, self.windows.read))
+                    done.append(self._features.added_to(chosen))
                     self._close_series(int(to_numpy(chosen["t0"]).max()))
                     self._ledger.waiting.failure = None
             except FeatureError as error:
@@ -139,7 +119,9 @@ class WaitingSamples:
         ledger, reached = self._ledger, [FOREVER]
         for name in self._spec.other_symbols:
             symbol = ledger.symbols.get(name, SymbolLedger())
-            reached.append((symbol.reached if heartbeats else symbol.clock) or NEVER)
+            own = (symbol.reached if heartbeats else symbol.clock) or NEVER
+            stop = ledger.waiting.stops.get(name)
+            reached.append(own if stop is None else max(own, stop.until))
         for name in self._spec.series:
             series = ledger.symbols.get(name, SymbolLedger())
             latest = max(series.latest_value or NEVER, series.heartbeat or NEVER)

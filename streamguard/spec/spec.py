@@ -128,6 +128,7 @@ class Feature(_Table, frozen=True):
     outside_data: bool | None = None  # The code holds data that its arguments did not give it.
     fitted_until: str | None = None  # when that data ends, as ISO text
     expression: str | None = None
+    column: str | None = None  # of code that returns several
 
     def __post_init__(self) -> None:
         self._require_choice("kind", FEATURE_KINDS)
@@ -138,7 +139,8 @@ class Feature(_Table, frozen=True):
             ("fitted_until", (), ("custom",)),
             ("expression", ("expression",), ()),
             ("window", (*kinds.taking("window"), "custom"), ()),
-            ("levels", kinds.taking("levels"), ()),
+            ("levels", kinds.taking("levels"), ("custom",)),
+            ("column", (), ("custom",)),
             ("max_age", ("external",), ()),
             ("series", (), ("external",)),
             ("symbol", (), tuple(k for k in FEATURE_KINDS if k not in ("external", "expression"))),
@@ -165,10 +167,6 @@ class Feature(_Table, frozen=True):
         if self.expression is not None:
             return self.expression
         return kinds.written_out(self.kind, {"series": name} | spelled_out(self))
-
-    @property
-    def in_kernel(self) -> bool:
-        return self.symbol is None and self.kind not in ("custom", "external")
 
 
 class Hours(_Table, frozen=True):
@@ -278,11 +276,12 @@ class Spec(_Table, frozen=True, dict=True):
         self._require_choice("price", ("mid", "trade"))
         _ = self.trees
         scale = self.label.volatility
-        if (
-            scale is not None
-            and getattr(self.kernel_features.get(scale), "kind", "") != "volatility"
-        ):
-            raise InputError(f"label.volatility = {scale!r} must name a feature of kind volatility")
+        kind = getattr(self.kernel_features.get(scale or ""), "kind", "")
+        if scale is not None and kind not in ("volatility", "expression"):
+            raise InputError(
+                f"label.volatility = {scale!r} must name a feature of kind volatility, or an "
+                "expression that reads only the symbol's own ticks"
+            )
         if self.sampling.every and self.horizon // self.sampling.every >= MAX_OPEN_LABELS:
             raise InputError(
                 f"label.horizon / sampling.every keeps {self.horizon // self.sampling.every:,} "
@@ -307,6 +306,11 @@ class Spec(_Table, frozen=True, dict=True):
         for name, feature in self.features.items():
             if feature.kind == "custom":
                 scope.features[name] = None
+                if feature.levels and not (scope.has_quotes and feature.levels <= self.book_depth):
+                    raise InputError(
+                        f"features.{name}: {feature.levels} levels needs quotes, and "
+                        f"book_depth = {feature.levels} at the top of the spec"
+                    )
                 continue
             # A kind means the same whatever the features above it are called.
             own = scope if feature.kind == "expression" else replace(scope, features={})
@@ -437,11 +441,21 @@ class Spec(_Table, frozen=True, dict=True):
         """The furthest back that a feature reads, which an embargo must cover."""
         return max([self.lookback, *(root.reach for root in self.trees.values())])
 
-    @property
+    @cached_property
     def kernel_features(self) -> dict[str, Feature]:
-        return {name: feature for name, feature in self.features.items() if feature.in_kernel}
+        """Those that a symbol's own ticks give."""
+        return {name: self.features[name] for name, root in self.trees.items() if root.is_own}
 
-    @property
+    @cached_property
+    def kernel_columns(self) -> dict[str, Node]:
+        """Those features, and then the parts of the others that a symbol's own ticks give."""
+        columns = {name: self.trees[name] for name in self.kernel_features}
+        others = (root for root in self.trees.values() if not root.is_own)
+        known = set(columns.values())
+        parts = (each for each in tree.own_parts(others) if each not in known)
+        return columns | {f"_part_{number}": each for number, each in enumerate(parts)}
+
+    @cached_property
     def code_hashes(self) -> dict[str, str]:
         """Of the custom features, by name."""
         return {name: f.code_sha256 for name, f in self.features.items() if f.code_sha256}
@@ -491,7 +505,7 @@ def _one_for_each_column(entries: Mapping[str, Any]) -> dict[str, Any]:
     """The entries under `features`, as the tables of `Feature`."""
     features: dict[str, Any] = {}
     for name, entry in entries.items():
-        columns = {name: entry.as_table() if hasattr(entry, "as_table") else entry}
+        columns = entry.as_columns(name) if hasattr(entry, "as_columns") else {name: entry}
         if isinstance(entry, Mapping) and "each" in entry:
             with _naming(f"features.{name}"):
                 columns = dict(expressions.expand(str(name), entry))

@@ -119,6 +119,12 @@ def walk(roots: Iterable[Node], into: Callable[[Node], bool] = lambda _: True) -
     return list(found)
 
 
+def own_parts(roots: Iterable[Node]) -> list[Node]:
+    """The largest parts that read only the ticks of the symbol for which the roots are taken."""
+    found = walk(roots, into=lambda each: not each.is_own and each.op not in OUTSIDE)
+    return [each for each in found if each.is_own and each.clock == "sample"]
+
+
 def delayed(root: Node, duration: int) -> Node:
     """The expression as it was that much earlier."""
     moved: dict[Node, Node] = {}

@@ -10,7 +10,11 @@ from streamguard.core.arrow import Array, to_numpy
 
 Arrays = dict[str, Array]
 TABLES = {"units": "scale", "outliers": "price"}  # each with the column that matters here
-_QUOTES = ("time", ("bid", "ask"), ("bid_size", "ask_size"))
+_QUOTES = (
+    "time",
+    ("bid", "ask", "bid_prices", "ask_prices"),
+    ("bid_size", "ask_size", "bid_sizes", "ask_sizes"),
+)
 _TRADES = ("trade_time", ("trade_price",), ("trade_size",))
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
@@ -31,7 +35,11 @@ class Corrections:
         return np.array([row[0] for row in rows], np.int64), np.array([row[1] for row in rows])
 
     def applied(self, symbol: str, arrays: Arrays) -> Arrays:
-        """The arrays without outliers, and in the units of the symbol's first tick."""
+        """The arrays without outliers, and in the units of the symbol's first tick.
+
+        `scale` is added: what the prices of each update have been divided by.
+        """
+        arrays = arrays | {"scale": np.ones(len(arrays["time"]))}
         times, prices = self._of("outliers", symbol)
         if len(times):
             kept = np.ones(len(arrays["trade_time"]), bool)
@@ -42,9 +50,9 @@ class Corrections:
             arrays = arrays | {k: v[kept] for k, v in arrays.items() if k.startswith("trade_")}
         times, scales = self._of("units", symbol)
         if len(times):
-            for clock, price_names, size_names in (_QUOTES, _TRADES):
+            for clock, price_names, size_names in (_TRADES, _QUOTES):
                 scale = np.append(1.0, scales)[times.searchsorted(arrays[clock], "right")]
-                arrays = arrays | {name: arrays[name] / scale for name in price_names}
-                arrays |= {name: arrays[name] * scale for name in size_names}
-            arrays["mid"] = (arrays["bid"] + arrays["ask"]) / 2
+                arrays = arrays | {name: (arrays[name].T / scale).T for name in price_names}
+                arrays |= {name: (arrays[name].T * scale).T for name in size_names}
+            arrays |= {"mid": (arrays["bid"] + arrays["ask"]) / 2, "scale": scale}
         return arrays

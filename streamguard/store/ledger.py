@@ -94,6 +94,14 @@ class FoldLedger(Struct):
     purge_from: int | None = None  # Samples from here on cannot be known at the watermark.
 
 
+class Stop(Struct):
+    """Of a symbol that samples have stopped waiting for. Kept by `guard.stopped_symbols`."""
+
+    since: int  # when it fell silent
+    until: int  # Samples up to here go without its further ticks, so those before are late.
+    heard: int  # the latest of its late quotes
+
+
 class WaitingLedger(Struct):
     """Of matured samples that still lack a feature. Kept by `guard.waiting_samples`."""
 
@@ -101,6 +109,7 @@ class WaitingLedger(Struct):
     known_from: int | None = None  # the earliest `known_time` among them
     values_closed: int | None = None  # Samples up to here have read the external values.
     failure: str | None = None  # of a custom feature
+    stops: dict[str, Stop] = {}
 
 
 Stream = tuple[str, int]  # a symbol, and the kind of tick: its quotes or its trades

@@ -11,7 +11,8 @@ from streamguard.core.errors import option
 from streamguard.core.limits import MAX_OPEN_LABELS
 from streamguard.core.text import counted
 from streamguard.core.times import SECOND, UNITS, format_duration, format_time, optional_time
-from streamguard.spec.spec import DEPTH_KINDS, TRADE_KINDS, Spec
+from streamguard.spec import tree
+from streamguard.spec.spec import Spec
 from streamguard.store.head import Head
 from streamguard.store.ledger import SUGGESTED_GAPS, Ledger
 from streamguard.ticks import codes
@@ -144,6 +145,12 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     elif ledger.waiting.count > _MANY_CENSORED * samples:
         inputs = ", ".join(sorted(spec.other_symbols | spec.series))
         found.append(f"{ledger.waiting.count:,} samples wait for {inputs} to reach their t0.")
+    found += [
+        f"{name} fell silent at {format_time(stop.since)} while other symbols went on, so samples "
+        "do not wait for it, and what they read of it is null."
+        for name, stop in ledger.waiting.stops.items()
+        if stop.since == ledger.clock_of(name)
+    ][:10]
     found += _starved_features(spec, ledger) if samples else []
     found += _feed_notes(spec, ledger)
     found += cleaning_notes(ledger)
@@ -160,12 +167,13 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
 
 
 def _starved_features(spec: Spec, ledger: Ledger) -> Iterator[str]:
-    for kinds, needed, is_there in (
-        (TRADE_KINDS, "trades", any(symbol.trades for symbol in ledger.symbols.values())),
-        (DEPTH_KINDS, "order books", any(s.has_depth for s in ledger.symbols.values())),
+    symbols, of_trades = ledger.symbols.values(), (*tree.TRADE_SERIES, *tree.VOLUME_SERIES)
+    for reads, needed, is_there in (
+        (lambda each: each.op in of_trades, "trades", any(symbol.trades for symbol in symbols)),
+        (lambda each: each.level > 0, "order books", any(s.has_depth for s in symbols)),
     ):
-        names = [name for name, feature in spec.features.items() if feature.kind in kinds]
-        if names and not is_there:
+        trees = {} if is_there else spec.trees
+        if names := [name for name, root in trees.items() if any(map(reads, tree.walk([root])))]:
             yield f"The store has no {needed}, so there is nothing in {', '.join(names)}."
 
 

@@ -11,7 +11,7 @@ from streamguard.ticks.batches import values
 from streamguard.ticks.prices import price_source
 
 # These depend on when a tick arrived. The engine decides every other reason afresh.
-_GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES, codes.STANDBY)
+_GIVEN_REASONS = (codes.FUTURE, codes.BACKLOG, codes.NO_QUOTES, codes.STANDBY, codes.BEHIND)
 _EACH = np.arange(len(codes.REASONS))
 _IS_VALID = np.isin(_EACH, (codes.ACCEPTED, codes.WIDE, codes.JUMP))
 _IS_FAULTY = np.isin(_EACH, (*range(codes.MISSING, codes.LATE), codes.FUTURE))
@@ -44,6 +44,7 @@ def release_times(rows: pa.Table, clock: int, spec: Spec) -> tuple[Array, int]:
     moves_clock = gives_price & _IS_VALID[reasons]
     clocks = np.maximum.accumulate(np.where(moves_clock, np.maximum(times, clock), clock))
     is_loss = (kinds == codes.LOSS) | (reasons == codes.BACKLOG)
+    is_loss |= gives_price & (reasons == codes.BEHIND)
     release = np.where(is_loss, clocks, np.maximum(times, clocks))
     faulty = np.flatnonzero(gives_price & _IS_FAULTY[reasons])
     if len(faulty) and spec.cleaning is not None:

@@ -10,7 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import Array, from_text, to_numpy
+from streamguard.core.arrow import Array, from_text, rows_by_code, to_numpy
+from streamguard.engine.layout import DEPTH_COLUMNS
+from streamguard.engine.levels import read_levels
+from streamguard.spec import tree
 from streamguard.spec.spec import Spec
 from streamguard.store import corrections
 from streamguard.store.corrections import Arrays, Corrections
@@ -22,7 +25,7 @@ from streamguard.ticks.prices import price_source, stands
 
 # Arrays of equal length, each group led by its times.
 _GROUPS = (
-    ("time", "bid", "ask", "mid", "bid_size", "ask_size"),
+    ("time", "bid", "ask", "mid", "bid_size", "ask_size", *DEPTH_COLUMNS),
     ("trade_time", "trade_price", "trade_size", "trade_side"),
     ("value_time", "value", "owner"),
 )
@@ -42,7 +45,31 @@ class TickWindows:
         self._damage = Damage(root) if damage is None else damage
         self._recent: dict[str, tuple[int, Arrays]] = {}  # all that there is from that time on
         self._fetched: dict[str, tuple[int, int, Arrays]] = {}
+        outside = (each for each in tree.walk(spec.trees.values()) if each.op in tree.OUTSIDE)
+        read = tree.walk(outside)
+        customs = (spec.features[name].levels or 0 for name in spec.code_hashes)
+        self._levels = max([0, *customs, *(each.level for each in read)])
+        self._reads_gaps = any(each.op == "since_gap" for each in read)
         self.corrections = replayed or self.read_corrections()
+        self.read_gaps()
+
+    def read_gaps(self) -> None:
+        self._gap_ends: dict[str, Array] = {}
+        for segment in self._segments() if self._reads_gaps else ():
+            # Ticks go on, though no other table can stand in for damaged gaps.
+            if segment.table == "gaps" and (gaps := self._damage.read(segment)) is not None:
+                self.add_gaps(gaps)
+
+    def add_gaps(self, gaps: pa.Table) -> None:
+        if self._reads_gaps:
+            (positions, symbols), ends = from_text(gaps["symbol"]), to_numpy(gaps["end_time"])
+            for rows in rows_by_code(positions):
+                symbol = symbols[positions[rows[0]]]
+                self._gap_ends[symbol] = np.union1d(self.gap_ends(symbol), ends[rows])
+
+    def gap_ends(self, symbol: str) -> Array:
+        """In order. They are kept only if a feature reads them."""
+        return self._gap_ends.get(symbol, np.empty(0, np.int64))
 
     def read_corrections(self) -> Corrections:
         self.corrections = Corrections()
@@ -80,10 +107,10 @@ class TickWindows:
                 self._recent[symbol] = start, arrays
             if end > complete_from or start >= complete_from:
                 return _between(arrays, start, end)
-        if symbol not in self._fetched or not (
-            self._fetched[symbol][0] <= start and end <= self._fetched[symbol][1]
-        ):
-            self._fetched[symbol] = start, end, self._fetch(symbol, start, end)
+        first, last, arrays = self._fetched.get(symbol, (start, end, {}))
+        if not arrays or start < first or last < end:
+            first, last = min(first, start), max(last, end)
+            self._fetched[symbol] = first, last, self._fetch(symbol, first, last)
         return _between(self._fetched[symbol][2], start, end)
 
     def release(self) -> None:
@@ -120,6 +147,11 @@ class TickWindows:
         )
         times = values(stored, "time")
         arrays = {name: numbers(own, quotes) for name, own in source.columns.items()}
+        for name in DEPTH_COLUMNS:
+            arrays[name] = np.empty((len(quotes), 0))
+            if self._levels:
+                wanted = [(name, level + 1) for level in range(self._levels)]
+                arrays[name] = read_levels(stored, wanted)[quotes]
         owners = np.full(len(series), "", object)
         if "owner" in names and len(series):
             positions, words = from_text(stored["owner"])

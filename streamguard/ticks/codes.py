@@ -24,6 +24,7 @@ REASONS = (
     "wide",
     "jump",
     "standby",
+    "late",  # behind samples that stopped waiting for its symbol
 )
 (
     ACCEPTED,
@@ -42,6 +43,7 @@ REASONS = (
     WIDE,
     JUMP,
     STANDBY,
+    BEHIND,
 ) = range(len(REASONS))
 
 OUTCOMES = ("open", "upper", "lower", "horizon", "censored")

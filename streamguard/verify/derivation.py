@@ -19,7 +19,8 @@ _NO_VALUES = "SELECT 0 AS symbol, 0 AS t0, NULL::DOUBLE AS value WHERE false"
 
 def features_in_sql(spec: Spec) -> dict[str, Feature]:
     """The features that have a query in sql/checks/features."""
-    return {name: f for name, f in spec.kernel_features.items() if f.kind not in DEPTH_KINDS}
+    without = (*DEPTH_KINDS, "expression")
+    return {name: f for name, f in spec.kernel_features.items() if f.kind not in without}
 
 
 def symbol_faults(checker: Checker, symbols: list[str]) -> Iterator[str]:
@@ -86,9 +87,14 @@ class _Group:
             self._make(name)
         yield from self._check("samples")
         scale = None if label.volatility is None else spec.features[label.volatility]
+        volatility = _NO_VALUES
+        if scale is not None:
+            column = identifier(label.volatility or "")
+            stored = f"SELECT symbol, t0, {column} AS value FROM claimed"
+            volatility = stored if scale.expression else self._values_of(scale)
         self._make(
             "labels",
-            volatility=_NO_VALUES if scale is None else self._values_of(scale),
+            volatility=volatility,
             has_barriers=_flag(any((scale, label.take_profit_bps, label.stop_loss_bps))),
         )
         yield from self._check("labels")

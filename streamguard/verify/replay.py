@@ -19,12 +19,10 @@ from streamguard.core.arrow import (
     to_arrow,
     to_numpy,
     to_text,
-    with_columns,
 )
 from streamguard.engine.driver import Engine
 from streamguard.engine.grouping import by_symbol
 from streamguard.engine.layout import FOREVER, NEVER
-from streamguard.guard.waiting_samples import with_window_features
 from streamguard.guard.window_features import WindowFeatures
 from streamguard.store.segments import read_table
 from streamguard.store.snapshot import Snapshot
@@ -92,10 +90,13 @@ class _WindowReplay:
     """Computes again the features that read windows of ticks, other symbols or external values."""
 
     def __init__(self, pinned: Snapshot, stops: dict[str, list[int]]) -> None:
-        self._stops, self._features = stops, WindowFeatures(pinned.spec, pinned.calendar)
         self._windows = TickWindows(pinned.root, pinned.spec, lambda: pinned.head.segments)
+        self._stops, self._features = (
+            stops,
+            WindowFeatures(pinned.spec, pinned.calendar, self._windows),
+        )
         self._waiting_from = pinned.commit.waiting_from
-        self.names = list(self._features.features)
+        self.names = self._features.names
         self.seen: Seen = []
 
     def complete(self, samples: pa.Table) -> pa.Table:
@@ -103,20 +104,19 @@ class _WindowReplay:
             return samples
         if self._waiting_from is not None:  # The store has not finished these, and claims nothing.
             samples = samples.filter(to_arrow(to_numpy(samples["known_time"]) < self._waiting_from))
-        if len(samples) == 0:
-            return with_columns(samples, **dict.fromkeys(self.names, pa.nulls(0, "f8")))
-        samples = with_window_features(samples, self._features, self._windows.read)
+        completed = self._features.added_to(samples)
         positions, symbols = from_text(samples["symbol"])
+        t0 = to_numpy(samples["t0"])
         for position, symbol in enumerate(symbols):
-            for t0 in np.intersect1d(
-                to_numpy(samples["t0"])[positions == position],
-                np.array(self._stops.get(symbol, []), np.int64),
-            ):
-                # Asked for one sample, the windows hands over nothing from its t0 on.
-                alone = self._features.compute(symbol, np.array([t0]), self._windows.read)
-                self.seen.append((symbol, t0, np.concatenate(list(alone.values()))))
+            is_stop = (positions == position) & np.isin(t0, self._stops.get(symbol, []))
+            for row in np.flatnonzero(is_stop).tolist():
+                # Asked afresh for one sample, the windows hand over nothing from its t0 on.
+                self._features.restart()
+                alone = self._features.added_to(samples.slice(row, 1))
+                found = [to_numpy(alone[name], null=np.nan) for name in self.names]
+                self.seen.append((symbol, t0[row], np.concatenate(found)))
         self._windows.release()
-        return samples
+        return completed
 
 
 class _Replay:
@@ -155,7 +155,13 @@ class _Replay:
                 break
             t0, features = self._engine.peek(symbol, stops[-1])
             if len(t0) and t0[-1] == stops[-1]:
-                self.seen.append((symbol, stops[-1], features[-1].copy()))
+                self.seen.append(
+                    (
+                        symbol,
+                        stops[-1],
+                        features[-1, : len(self._engine.spec.kernel_features)].copy(),
+                    )
+                )
             stops.pop()
         self._held[symbol] = rows.slice(fed)
 

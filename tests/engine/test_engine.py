@@ -121,11 +121,7 @@ def test_engine_equals_naive_reference(seed, spec, messy):
     [
         ("labels.py", "state.upper_size, mid, time + 1", "state.upper_size, mid, time + 2"),
         ("labels.py", "log_return / state.concurrency", "log_return"),
-        (
-            "features.py",
-            "memory.mark_times[cursor & mask] < start",
-            "memory.mark_times[cursor & mask] <= start",
-        ),
+        ("windows.py", "& mask] < t0[at] - delay", "& mask] <= t0[at] - delay"),
         (
             "heap.py",
             "heap[child + 1].key < heap[child].key",
@@ -279,7 +275,7 @@ def test_memory_follows_neither_the_stream_nor_the_ticks_in_a_window():
         engine.run(engine.feed(ticks), spans)
         sizes.append(sum(array.nbytes for array in engine.memories["X"]))
     assert len(set(sizes)) == 1
-    assert len(engine.memories["X"].marks) == 256  # for 200 samples, and 10,000 ticks
+    assert engine.memories["X"].buckets.shape[1] == 256  # for 200 samples, and 10,000 ticks
 
 
 def test_an_absurd_number_does_not_poison_later_samples():

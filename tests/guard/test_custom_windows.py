@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import streamguard as sg
 from streamguard.guard import custom_runner
-from streamguard.guard.window_features import WindowFeatures
+from streamguard.guard.window_features import CustomFeatures
 from streamguard.spec.hours import Calendar
 
 MS = 10**6
@@ -26,7 +26,7 @@ def market(count=6000):
 
 def computed(function, t0, window="40ms", **options):
     spec = sg.Spec.from_dict({"features": {"mine": sg.feature(window, **options)(function)}})
-    return WindowFeatures(spec, Calendar()).compute("X", t0, lambda *_: market())["mine"]
+    return CustomFeatures(spec, Calendar()).compute("X", t0, lambda *_: market())["mine"]
 
 
 def through_a_module(mid):

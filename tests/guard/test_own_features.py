@@ -5,7 +5,9 @@ import random
 from datetime import date
 
 import naive
+import numpy as np
 import pytest
+from book_messages import random_messages
 from own_features import MIXED, OF_B, funding, value
 from support import (
     SPEC,
@@ -177,7 +179,7 @@ def test_values_come_from_files_and_need_a_known_at_time(path, tmp_path):
     with pytest.raises(sg.InputError, match=r"when\.csv: .*known_at"):
         sg.ingest(path, tmp_path / "when.csv", spec)
     (tmp_path / "values.csv").write_text(
-        "Known At;Name;Value\n2024-05-01 13:00:05;funding;1,5\n2024-05-01 14:00;funding;\n"
+        "Known At;Name;Value\n2024-05-01 13:00:05Z;funding;1,5\n2024-05-01 14:00Z;funding;\n"
     )
     (tmp_path / "ticks.csv").write_text(
         "time,symbol,bid,ask\n" + "".join(f"{START + n * S},X,1,2\n" for n in range(18))
@@ -326,3 +328,37 @@ def test_a_replay_fails_for_a_feature_that_keeps_state(path):
     make_store(path, steady(0, 5000), {"features": {"dice": impure}})
     faults = sg.verify(path, replay=True).checks["replay"]
     assert len(faults) == 10 and "X at 2024-05-01T13:00:02Z: dice is" in faults[0]
+
+
+def book_shape(bid_prices, other_ask_sizes):
+    if len(bid_prices) == 0 or len(other_ask_sizes) == 0:
+        return np.nan, np.nan, 0
+    return bid_prices[-1, 1], other_ask_sizes[-1, 2], bid_prices.shape[0]
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_custom_code_reads_levels_and_returns_several_columns(path, compiled):
+    columns = {"bid": "bid[2]", "size": "of('B', ask_size[3])", "count": "count(mid, '3s')"}
+    mine = sg.feature("3s", other="B", levels=3, columns=list(columns), compile=compiled)
+    messages = random_messages(2)
+    split = {"time": START + 50 * S, "symbol": "A", "factor": 0.9}
+    spec = {"label": {"horizon": "1s"}, "features": {"mine": mine(book_shape)} | columns}
+    found = pushed(path, [split], messages[:150], messages[150:], spec=spec)
+    counted = [row for row in found if row["mine_count"]]
+    assert len(counted) > 30
+    for row in counted:
+        assert [row[f"mine_{name}"] for name in columns] == [row[name] for name in columns]
+    assert sg.verify(path, replay=True, stops=5).faults == []
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("function", [lambda mid: (1.0,), lambda mid: mid[:3], lambda mid: 1.0])
+def test_a_feature_must_fill_its_columns(path, compiled, function):
+    mine = sg.feature("2s", columns=["a", "b"], compile=compiled)(function)
+    with pytest.raises(sg.InputError, match="of 2 numbers"):
+        make_store(path, steady(0, 20), {"features": {"mine": mine}})
+
+
+def test_levels_must_be_asked_for():
+    with pytest.raises(sg.InputError, match="levels=N"):
+        sg.feature("1s")(lambda bid_sizes: 0)

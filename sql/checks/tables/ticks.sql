@@ -30,7 +30,8 @@ WITH stored AS (
         (kind = 4 OR (kind <= 1 AND _is_open_received)) AND bid >= 1e-100 AND bid <= ask AND ask <= 1e100
         AND coalesce(bid_size BETWEEN 0 AND 1e100, true) AND coalesce(ask_size BETWEEN 0 AND 1e100, true)
         -- These reasons depend on how a tick arrived, so they are taken as given.
-        AND (reason IS NULL OR $reasons[reason] NOT IN ('future', 'backlog', 'standby', 'no_quotes')),
+        AND (reason IS NULL OR $reasons[reason] NOT IN ('future', 'backlog', 'standby', 'no_quotes'))
+        AND reason IS DISTINCT FROM 16,  -- late for samples that had stopped waiting for its symbol
         false
     ) AS is_valid
     FROM {{trading_column: {{trading_column: stored; received}}; stored_time}}
@@ -51,7 +52,7 @@ SELECT
     is_valid AND NOT is_late AND NOT coalesce($cleans AND is_quote AND $reasons[reason] IN ('wide', 'jump'), false)
         AS is_accepted,
     is_late OR kind = 2 OR coalesce(
-        $reasons[reason] = 'backlog' OR ($cleans AND is_quote AND $reasons[reason] = 'future'), false
+        $reasons[reason] = 'backlog' OR (is_quote AND reason = 16) OR ($cleans AND is_quote AND $reasons[reason] = 'future'), false
     ) AS is_loss,
     1::DOUBLE AS factor  -- until factors.sql sets it
 FROM clocked;
