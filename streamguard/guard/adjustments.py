@@ -1,5 +1,7 @@
 """Adjustments on their way in. Each counts once, however often a file of them is given."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +16,11 @@ from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 
 
+def _is_same(factor: float, other: float) -> bool:
+    """Whether they differ by only a small part of their effect, or by next to nothing."""
+    return math.isclose(math.log(factor), math.log(other), rel_tol=0.02, abs_tol=2e-5)
+
+
 def _new(ticks: pa.Table, ledger: Ledger) -> Iterator[tuple[int, str, int, float]]:
     """The row, symbol, time and factor of each adjustment that the store does not have."""
     if "factor" not in ticks.column_names:
@@ -21,14 +28,15 @@ def _new(ticks: pa.Table, ledger: Ledger) -> Iterator[tuple[int, str, int, float
     rows = np.flatnonzero(values(ticks, "kind") == codes.ADJUSTMENT)
     positions, symbols = from_text(ticks["symbol"])
     columns = (rows, positions[rows], *(to_numpy(ticks[n])[rows] for n in ("recv_time", "factor")))
-    known: dict[str, set[tuple[int, float]]] = {}
+    known: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for symbol in {symbols[position] for position in positions[rows]} & ledger.symbols.keys():
+        for time, factor in ledger.symbols[symbol].adjustments:
+            known[symbol, time].append(factor)
     for row, position, time, factor in zip(*(c.tolist() for c in columns), strict=True):
-        symbol = symbols[position]
-        if symbol not in known:
-            known[symbol] = set(ledger.symbols.get(symbol, SymbolLedger()).adjustments)
-        if (time, factor) not in known[symbol]:
-            known[symbol].add((time, factor))
-            yield row, symbol, time, factor
+        others = known[symbols[position], time]
+        if not any(_is_same(factor, other) for other in others):
+            others.append(factor)
+            yield row, symbols[position], time, factor
 
 
 def note_new(ticks: pa.Table, ledger: Ledger) -> pa.Table:

@@ -289,6 +289,8 @@ class Recorder:
         for table, (kind, columns) in _FINDINGS.items():
             if len(own := findings[findings["kind"] == kind]) == 0:
                 continue
+            if kind == layout.UNEXPLAINED:  # So that it can be given beside one that is stored.
+                own["time"] -= np.isin(own["time"], [time for time, _ in ledger.adjustments])
             place = {"symbol": to_text(np.zeros(len(own)), [symbol])}
             place["time"] = to_arrow(own["time"], TIME)
             rows = make_table(place | {name: to_arrow(own[f]) for name, f in columns.items()})

@@ -14,6 +14,7 @@ from streamguard.core.errors import InputError, option
 from streamguard.core.times import format_time, parse_time
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.ticks import codes
+from streamguard.ticks.adjustments import Share
 from streamguard.ticks.batches import values
 
 # Times hold colons too, so the symbol ends at the last colon that a date follows.
@@ -56,6 +57,7 @@ class Contents(Struct):
     first: int
     last: int
     has_zone: bool | None = None  # False if its times were taken for UTC with nothing to say so
+    shares: dict[str, tuple[Share, Share]] = {}  # at the ends of bars with an adjusted close
 
 
 def by_stream(ticks: pa.Table) -> Iterator[tuple[Stream, Array]]:

@@ -22,7 +22,7 @@ from streamguard.guard.guard import open_ingress
 from streamguard.guard.ingress import Ingress
 from streamguard.guard.recorder import load_kernels
 from streamguard.ingest.corrections import TickCorrections
-from streamguard.ingest.known_files import remember, require_same_clock, unseen_files
+from streamguard.ingest.known_files import remember, require_agreement, unseen_files
 from streamguard.ingest.overlap import StoreMerge
 from streamguard.ingest.shards import Scatter, Scattered, record_scattered, scattering
 from streamguard.sources.fingerprint import hashing_meanwhile
@@ -215,7 +215,9 @@ class _Ingest:
         for file in self._files:
             self._require_snapshot(file)
         writer = self._ingress.writer
-        require_same_clock(writer.root, writer.head, self._files, TickCorrections())
+        require_agreement(
+            writer.root, writer.head, self._files, TickCorrections(), self._ingress.ledger
+        )
         remember(writer, self._files, TickCorrections())
 
     def _require_snapshot(self, file: TickFile) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from streamguard.ingest.adjusted_bars import check_adjusted_bars
 from streamguard.ingest.corrections import Contents, TickCorrections
 from streamguard.sources.tick_file import TickFile, unseen
 from streamguard.store.head import Head
+from streamguard.store.ledger import Ledger
 from streamguard.store.segments import read_table
 from streamguard.store.staging import Stager
 from streamguard.ticks import codes
@@ -29,15 +31,19 @@ def remember(stager: Stager, files: Iterable[TickFile], left_out: TickCorrection
     stager.stage_records("files", records)
 
 
-def require_same_clock(
-    root: Path, head: Head, files: list[TickFile], left_out: TickCorrections
+def require_agreement(
+    root: Path, head: Head, files: list[TickFile], left_out: TickCorrections, ledger: Ledger
 ) -> None:
-    """Times with no offset never join zoned ones unasked, in a later command as in the same."""
+    """Once they are loaded, check files against each other and those that the store keeps."""
+    held = [(file.path.name, _contents(file)) for file in files]
     for row in _rows(root, head) if files else ():
         if row["sha256"] != _NO_FILE:
             stored = msgspec.json.decode(row["details"], type=Contents | None)
-            if stored and stored.has_zone is not None and not left_out.touches(stored):
-                files[0].naming.agree_with_stored(stored.has_zone, row["name"])
+            if stored and not left_out.touches(stored):
+                held.append((row["name"], stored))
+                if stored.has_zone is not None:
+                    files[0].naming.agree_with_stored(stored.has_zone, row["name"])
+    check_adjusted_bars(held, ledger)
 
 
 def copy_whole(
@@ -81,4 +87,6 @@ def _contents(file: TickFile) -> Contents:
         codes.ADJUSTMENT: survey.adjustments,
     }
     kinds = {kind for kind, count in counts.items() if count}
-    return Contents(survey.symbols, kinds, survey.first, survey.last, file.naming.has_zone)
+    return Contents(
+        survey.symbols, kinds, survey.first, survey.last, file.naming.has_zone, survey.shares
+    )

@@ -143,18 +143,22 @@ class StoreMerge:
 
     def _read(self, file: TickFile, role: int) -> Iterator[pa.Table]:
         spans: dict[Stream, tuple[int, int]] = {}
+        extents = self._adding if role == _ADDING else self._corrections.replaced
         latest_credible = time.time_ns() + self._spec.max_skew
         for ticks in file.batches(BATCH_ROWS):
             for stream, rows in by_stream(ticks):
                 times = values(ticks, "recv_time")[rows]
-                if stream.kind != codes.ADJUSTMENT:  # One mistyped date must not widen the span.
-                    times = times[times <= latest_credible]
+                if stream.kind == codes.ADJUSTMENT:  # It says nothing of the time between two.
+                    extents += [Extent(stream, at, at) for at in times.tolist()]
+                    continue
+                times = times[times <= latest_credible]  # One mistyped date must not widen it.
                 if len(times) and stream.kind != codes.LOSS:
                     ends = int(times.min()), int(times.max()), *spans.get(stream, ())
                     spans[stream] = min(ends), max(ends)
             yield with_columns(ticks, **{_ROLE: to_arrow(np.full(len(ticks), role, np.int8))})
-        extents = self._adding if role == _ADDING else self._corrections.replaced
         extents += [Extent(stream, *span) for stream, span in spans.items()]
+        for symbol, (first, last) in file.survey.shares.items():  # It gives all that lie between.
+            extents.append(Extent(Stream(symbol, codes.ADJUSTMENT), first.time + 1, last.time))
 
     def _stored_ticks(self, stored: pa.Table) -> pa.Table:
         decided = {

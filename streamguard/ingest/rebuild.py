@@ -246,7 +246,7 @@ def _first_copy(
     _copy_records(ingress, old, 0, salvage.left_out(corrections) if salvage else corrections)
     if corrections.is_bounded and not ingress.ledger.ticks:
         raise InputError(f"no tick lies between {option('start')} and {option('end')}")
-    known_files.require_same_clock(old.root, old.head, files, corrections)
+    known_files.require_agreement(old.root, old.head, files, corrections, ingress.ledger)
     known_files.remember(ingress.writer, files, corrections)
     if corrections != TickCorrections():
         known_files.save_corrections(ingress.writer, corrections)

@@ -152,6 +152,14 @@ class _Parser:
                 f"the comma in {unclear!r} may mark decimals or thousands. Say which mark is the "
                 f"decimal one with {option('decimal', ',')} or {option('decimal', '.')}"
             )
+        for at in numbers if self._separator == ";" else ():
+            cells = [row[at].strip() for row in rows if at < len(row)]
+            pointed = next((cell for cell in cells if "." in cell), None)
+            if pointed and any(cell.isdigit() and int(cell) for cell in cells):
+                raise InputError(
+                    f"the point in {pointed!r} may mark decimals or thousands. Say which mark is "
+                    f"the decimal one with {option('decimal', ',')} or {option('decimal', '.')}"
+                )
         return "."
 
     def parse(self, block: memoryview, first_line: int) -> pa.Table:

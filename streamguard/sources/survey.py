@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamguard.core.arrow import Array, from_text, to_numpy
 from streamguard.core.times import EARLIEST, LATEST
 from streamguard.ticks import codes
+from streamguard.ticks.adjustments import Share
 from streamguard.ticks.batches import values
 from streamguard.ticks.reader import TickReader
 from streamguard.ticks.streams import new_symbols
@@ -48,6 +49,7 @@ class Survey:
     crossed: int = 0  # quotes whose bid is above their ask
     repeated: int = 0  # with the stamp and symbol of the quote, or the trade, before
     out_of_order: int = 0  # stamped earlier than the row before
+    shares: dict[str, tuple[Share, Share]] = field(default_factory=dict, repr=False)
     _latest: int = field(default=EARLIEST, repr=False, compare=False)
     _previous: dict[int, tuple[int, str]] = field(default_factory=dict, repr=False, compare=False)
 
@@ -62,6 +64,7 @@ class Survey:
         self.unread = {name: None for name in self.unread | reader.unread if name not in own}
         self.clock, self.unit = clock or reader.clock, unit or reader.stamps.spelling
         self.zone = reader.stamps.zone_used
+        self.shares = reader.steps.closes.ends if reader.steps.closes else {}
 
     def add(self, ticks: pa.Table) -> None:
         """Count the next batch of one file."""

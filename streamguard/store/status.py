@@ -227,7 +227,8 @@ def cleaning_notes(ledger: Ledger) -> Iterator[str]:
         yield (
             f"No adjustment explains {counted(count, 'large move')}, so labels across them are "
             "censored. Save these rows as a file, correct each factor (0.25 for a 4-for-1 split, 1 "
-            "for a real move), and run `streamguard rebuild STORE NEW_STORE FILE`."
+            "for a real move), and run `streamguard rebuild STORE NEW_STORE FILE`. They add to the "
+            "stored adjustments."
             + " The view unexplained_moves has the rest." * (len(rows) < count)
             + f"\n{text.getvalue().rstrip()}"
         )

@@ -1,11 +1,22 @@
 """Rows of `time, symbol, factor`, as users give them and as an adjusted close implies them."""
 
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import TIME, Array, concat, to_arrow, to_numpy, with_columns
+from streamguard.core.arrow import (
+    TIME,
+    Array,
+    concat,
+    from_text,
+    nan_as_null,
+    rows_by_code,
+    to_arrow,
+    to_numpy,
+    with_columns,
+)
 from streamguard.core.errors import InputError, RowError, option
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
@@ -59,6 +70,14 @@ def on_their_dates(times: pa.Array, is_adjustment: Array, clock: TimeColumn) -> 
     return to_arrow(stamps, TIME)
 
 
+class Share(NamedTuple):
+    """A bar's adjusted close over its close, and how far rounding may have moved that."""
+
+    time: int
+    value: float
+    noise: float
+
+
 class AdjustedCloses:
     """Puts an adjustment before each bar at which the adjusted close's share of the close moves.
 
@@ -70,11 +89,15 @@ class AdjustedCloses:
         self._own, self._streams = own, OrderedStreams("an adjusted close")
         self._decimals = {"price": 0, "adj_close": 0}
         self._bars = self._small_rises = 0
+        self.ends: dict[str, tuple[Share, Share]] = {}  # of each symbol's first and last bar
 
     def apply(self, ticks: pa.Table) -> pa.Table:
         closes, adjusted = numbers(ticks, "price"), numbers(ticks, "adj_close")
         ticks = ticks.drop_columns("adj_close")
         rows = np.flatnonzero((closes > 0) & (closes < np.inf) & (adjusted == adjusted))
+        if (len(rows) or self._bars) and (blank := (closes > 0) & np.isnan(adjusted)).any():
+            # Such a bar may lie on either side of a split, so its close is of no use.
+            ticks = with_columns(ticks, price=nan_as_null(np.where(blank, np.nan, closes)))
         if len(rows) == 0:
             return ticks
         bars = ticks.select(["symbol", "recv_time"])
@@ -87,8 +110,9 @@ class AdjustedCloses:
         noise = (
             _LEAST_NOISE + step / 2 / adjusted + min(step, self._step("price", closes)) / 2 / closes
         )
-        noise += self._streams.previous("noise", noise, np.nan)
         shares = adjusted / closes
+        self._note_ends(bars, shares, noise)
+        noise += self._streams.previous("noise", noise, np.nan)
         factors = self._streams.previous("share", shares, np.nan) / shares
         moves = np.flatnonzero(np.abs(factors - 1) > noise * np.maximum(factors, 1))
         factors = factors[moves]
@@ -102,6 +126,15 @@ class AdjustedCloses:
         found = with_columns(bars.take(to_arrow(moves)), kind=kinds, factor=to_arrow(factors))
         order = np.insert(np.arange(len(ticks)), rows[moves], len(ticks) + np.arange(len(moves)))
         return concat([ticks, found]).combine_chunks().take(to_arrow(order))
+
+    def _note_ends(self, bars: pa.Table, shares: Array, noise: Array) -> None:
+        (positions, symbols), times = from_text(bars["symbol"]), values(bars, "recv_time")
+        for rows in rows_by_code(positions):
+            first, last = (
+                Share(int(times[at]), float(shares[at]), float(noise[at])) for at in rows[[0, -1]]
+            )
+            symbol = symbols[positions[rows[0]]]
+            self.ends[symbol] = self.ends.get(symbol, (first,))[0], last
 
     def finish(self) -> None:
         """No dividend has a factor above 1, but half of all bars do if amounts were subtracted."""

@@ -20,7 +20,7 @@ class OrderedSteps:
         are_bars = options.bar_stamp is not None
         self._totals = TotalsToSizes(are_bars) if options.sizes == "total" else None
         self._levels: LevelRows | None = None
-        self._closes: AdjustedCloses | None = None
+        self.closes: AdjustedCloses | None = None
 
     def are_needed(self, ticks: pa.Table) -> bool:
         names = ticks.column_names
@@ -44,8 +44,8 @@ class OrderedSteps:
             self.used.add("sizes")
             ticks = self._totals.apply(ticks)
         if "adj_close" in names:
-            self._closes = self._closes or AdjustedCloses(self.adjusted_close)
-            ticks = self._closes.apply(ticks)
+            self.closes = self.closes or AdjustedCloses(self.adjusted_close)
+            ticks = self.closes.apply(ticks)
         return ticks
 
     def rest(self) -> list[pa.Table]:
@@ -53,5 +53,5 @@ class OrderedSteps:
         return self._levels.rest() if self._levels else []
 
     def finish(self) -> None:
-        if self._closes:
-            self._closes.finish()
+        if self.closes:
+            self.closes.finish()

@@ -34,7 +34,7 @@ _EARLIEST_INFERRED = 10**8 * SECOND
 NUMERAL = r"[-+]?\d*[.,]?\d+\.?([eE][-+]?\d+)?"
 _SPELLED_TIME = (
     r"(?i)^(?P<date>.+?)(?:[T ,_D]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
+    r"(?::(?P<second>\d\d)(?:(?P<mark>[.,:])(?P<fraction>\d{1,9})0*)?)?\s*(?P<half>[AP]M)?"
     r"\s*(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
 _COMPACT_TIME = (
@@ -225,6 +225,9 @@ class TimeParser:
         hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
         days = looked_up("date", self._days)
         local = (((days * 24 + hour) * 60 + minute) * 60 + second) * SECOND
+        # After a colon, 5 may be 5 ms or half a second.
+        is_short = to_numpy(pc.utf8_length(parts.field("fraction"))) < 3
+        _refuse_rows(text, is_short & (looked_up("mark", lambda w: [m == ":" for m in w]) == 1))
         local += number("fraction", pc.utf8_rpad, 9)
         times = local - looked_up("zone", lambda words: [_offset(word) for word in words])
         naive = valid & (to_numpy(pc.utf8_length(parts.field("zone"))) == 0)
