@@ -4,10 +4,10 @@ CREATE MACRO fold_test(n, {{weight_options: 'none'}}) AS TABLE
     SELECT s.* EXCLUDE (snapshot)
     FROM $unchecked_samples AS s
     WHERE s.outcome <> 'censored'
-      AND s.t0 >= (SELECT {{instant: _first}} FROM _range)
-      AND s.t0 < (SELECT {{instant: _last}} FROM _range);
-    if({{intact: folds; true}}, n, NULL) AS _fold;
-    SELECT
-        epoch_ns({{of_fold: f.test_start; $unchecked_folds}}) AS _first,
-        epoch_ns({{of_fold: {{tested_until}}; ({{fold_list: $unchecked_folds}})}}) AS _last
+      AND s.t0 >= (SELECT _from FROM _found)
+      AND s.t0 < (SELECT _until FROM _found);
+    if({{intact: folds}}, n, NULL) AS _fold;
+    {{intact: recent_samples}} AS _is_intact,
+    {{of_fold: f.test_start; $unchecked_folds}} AS _from,
+    {{of_fold: {{tested_until}}; ({{fold_list: $unchecked_folds}})}} AS _until
 }};

@@ -9,5 +9,5 @@ CREATE MACRO training_set(cutoff := 'watermark', {{weight_options: $decay}}) AS 
         ELSE error('the cutoff is after the watermark (' || coalesce(make_timestamp_ns($watermark)::VARCHAR || ' UTC', 'none yet')
             || '), so ticks before it may still arrive')
     END AS _cutoff;
-    {{training_range: {{given: cutoff}} }}
+    {{intact: samples}} AS _is_intact
 }};

@@ -1,4 +1,4 @@
--- True, or an error if a file of the table $1 for which $2 holds is not as it was committed.
+-- True, or an error if a file of the table $1 is not as it was committed.
 -- DuckDB does not read Parquet's page checksums, so whole files are hashed. Its own `hash` is the
 -- quick way, but may differ between its versions, so SHA-256 has the last word.
 (SELECT coalesce(error(min(_file.filename) || ' is damaged. ' || $cure), true)
@@ -9,4 +9,4 @@ FROM (
     END AS _is_damaged
     FROM read_blob($files_of_$1)
 ) AS _file
-WHERE $2 AND _file._is_damaged = 1)
+WHERE _file._is_damaged = 1)

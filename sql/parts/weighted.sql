@@ -1,8 +1,8 @@
 -- The rows of the query $1 in order, with a weight whose mean over them is 1. $2 lists its arguments,
--- and $3 gives the `_first` and `_last` t0 that it may read, in nanoseconds.
+-- and $3 the values that are found only once, of which `_is_intact` checks the files.
 -- Sums are taken in fixed point, so that no bit depends on how threads share the rows.
 -- The scale comes from further scans of a few columns, which is cheaper than holding every row.
-WITH _given AS (SELECT $2), _range AS MATERIALIZED ($3), based AS NOT MATERIALIZED (
+WITH _given AS (SELECT $2), _found AS MATERIALIZED (SELECT $3), based AS NOT MATERIALIZED (
     SELECT
         chosen.*,
         CASE weight
@@ -42,5 +42,5 @@ SELECT
     -- Every weight is 0 when no price moved. The rows then count alike.
     CASE WHEN _largest = 0 THEN 1.0 ELSE _weight / _largest * _rows / _shares END AS weight
 FROM decayed, scale
-WHERE {{intact_samples: (SELECT _first FROM _range); (SELECT _last FROM _range)}}
+WHERE (SELECT _is_intact FROM _found)
 ORDER BY decayed.t0, decayed.symbol

@@ -30,10 +30,10 @@ def sql(
 ) -> None:
     """Query the store's views and macros with DuckDB."""
     from streamguard.cli.query_output import print_result
-    from streamguard.store.snapshot import query_result, reading
+    from streamguard.store.snapshot import reading
 
-    with reading(store.resolve(), snapshot) as opened, opened.connect() as connection:
-        print_result(query_result(connection, query), format)
+    with reading(store.resolve(), snapshot) as opened, opened.result(query) as result:
+        print_result(result, format)
 
 
 def export(

@@ -77,6 +77,7 @@ class Fold:
         with reading(self.store_path, self.read_at) as snapshot:
             end = None if self.test_end is None else parse_time(self.test_end)
             segments, _ = overlapping(snapshot, parse_time(self.test_start), end)
+            snapshot.require_intact(segments)
             weights = Weights(snapshot.spec.weights.scheme)
             with snapshot.connect(["fold_test"], segments) as connection:
                 rows = call_macro(connection, "fold_test", sql.literal(self.number), weights)

@@ -41,6 +41,11 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     def may_hold(self, symbols: Set[str] | None) -> bool:
         return symbols is None or not self.symbols or not symbols.isdisjoint(self.symbols)
 
+    def may_span(self, start: int | None, end: int | None) -> bool:
+        """Whether it may hold a time from `start` to `end`. None is no bound."""
+        first, last = self.first_time or 0, self.last_time or 0
+        return (start is None or start <= last) and (end is None or first <= end)
+
     @property
     def table(self) -> str:
         return self.path.partition("/")[0]

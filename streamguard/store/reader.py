@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streamguard.core.errors import InputError
 from streamguard.core.times import parse_time
 from streamguard.store.head import read_head
-from streamguard.store.snapshot import Snapshot, query_result, reading
+from streamguard.store.snapshot import Snapshot, reading
 from streamguard.store.status import status_of
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class Store:
 
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pa.Table:
         """Query the catalog's views and macros. Times without an offset are UTC."""
-        with self.reading() as snapshot, snapshot.connect() as connection:
-            return query_result(connection, query, parameters).to_arrow_table()
+        with self.reading() as snapshot, snapshot.result(query, parameters) as result:
+            return result.to_arrow_table()
 
     def training_set(self, cutoff: Any = None, **weights: Any) -> TrainingSet:
         """The uncensored samples known at `cutoff`, which defaults to the watermark.

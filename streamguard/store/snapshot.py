@@ -1,5 +1,6 @@
 """One snapshot of a store, held still while it is read."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from streamguard.store.head import (
 
 if TYPE_CHECKING:
     from streamguard.spec.hours import Calendar
+
+_FOLD_MACRO = re.compile(r"fold_(train|test)(?:\s*\(\s*([0-9]{1,18})\s*[,)])?")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,31 @@ class Snapshot:
         for segment in segments:
             checked_contents(self.root, segment)
 
+    @contextmanager
+    def result(self, query: str, parameters: Any = None) -> Iterator[duckdb.DuckDBPyRelation]:
+        """That of a user's query. A statement that gives none gives no rows."""
+        self.require_intact(self._unchecked_in_folds(query))
+        with self.connect() as connection:
+            connection.execute("SET TimeZone = 'UTC'")
+            result = connection.sql(query, params=parameters)
+            yield connection.sql("SELECT true AS done LIMIT 0") if result is None else result
+
+    def _unchecked_in_folds(self, query: str) -> list[Segment]:
+        """The samples that the query's macros of folds may read, and do not check themselves."""
+        samples = self.head.segments_of("samples")
+        own = [segment for segment in samples if segment.first_snapshot <= self.commit.snapshot]
+        older = own[: -len(sql.checked_by_folds(own))]
+        wanted: dict[str, Segment] = {}
+        for macro, number in set(_FOLD_MACRO.findall(query.lower())) if older else ():
+            if not number:  # It is worked out in the query, and may be any.
+                return older
+            self.require_intact(folds := self.head.segments_of("folds"))
+            for _, cutoff, start, end, *_ in self.rows("reading/folds", folds, number=number):
+                if macro == "train":
+                    start, end = self.train_start(cutoff), cutoff
+                wanted |= {s.path: s for s in older if s.may_span(start, end)}
+        return list(wanted.values())
+
     def rows(
         self, name: str, segments: Iterable[Segment] | None = None, **values: str
     ) -> list[tuple[Any, ...]]:
@@ -103,15 +131,6 @@ class Snapshot:
             )
         digest, record = found[0]
         return Snapshot(self.root, self.head, msgspec.json.decode(record, type=Commit), digest)
-
-
-def query_result(
-    connection: duckdb.DuckDBPyConnection, query: str, parameters: Any = None
-) -> duckdb.DuckDBPyRelation:
-    """The result of a user's query. A statement that gives none gives no rows."""
-    connection.execute("SET TimeZone = 'UTC'")
-    result = connection.sql(query, params=parameters)
-    return connection.sql("SELECT true AS done LIMIT 0") if result is None else result
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from itertools import accumulate
 from pathlib import Path
 from string import Template
 
-from streamguard.core.times import SECOND
 from streamguard.spec.spec import Spec, Weights
 from streamguard.store.head import Commit, Segment, salvage_advice
 from streamguard.store.tables import TABLES, columns_of
@@ -24,8 +23,9 @@ from streamguard.ticks.schema import shown_for
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package, and a checkout has it at the top.
 FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql").is_dir() else _PACKAGE.parent / "sql"
-# Each query of the ticks checks this many bytes of their newest rows, which takes about 0.1 s.
-CHECKED_TICK_BYTES = 256 << 20
+# DuckDB reads every file that a view might check, whatever the query's filter. So views of ticks
+# and the macros of folds check only this many bytes of the newest rows.
+CHECKED_TICK_BYTES, CHECKED_FOLD_BYTES = 256 << 20, 32 << 20
 _STAND_IN = "streamguard_stand_in"
 _INNERMOST_PART = re.compile(r"\{\{(\w+)(?::((?:(?!\{\{).)*?))?\}\}", re.DOTALL)
 
@@ -54,11 +54,11 @@ def _part(call: str, values: Mapping[str, str]) -> str:
 def definitions(names: list[str], values: Mapping[str, str]) -> str:
     """Views and macros, in which `$stored_TABLE` fails if one of the table's files is damaged.
 
-    Those that check only the files that they need read `$unchecked_TABLE`.
+    Those that check the files just once read `$unchecked_TABLE`.
     """
     checked = {**values, **{f"unchecked_{table}": values[f"stored_{table}"] for table in TABLES}}
     for table in (table for table in TABLES if values[f"hashes_of_{table}"] != "''"):
-        intact = _part(f"intact: {table}; true", values)
+        intact = _part(f"intact: {table}", values)
         checked[f"stored_{table}"] = f"(FROM {values[f'stored_{table}']} WHERE {intact})"
     # Such a view is resolved when it is used, and not in each commit.
     deferred = partial(re.sub, r"\A\s*CREATE VIEW \w+", r"\g<0> WITH (defer_binding)")
@@ -118,7 +118,11 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         bound[f"{codes.KINDS[kind]}_fields"] = ", ".join(shown_for(kind))
     for table, own in by_table.items():
         bound[f"stored_{table}"] = _stored(folder, own, columns_of(table, spec), commit.snapshot)
-        checked = _newest(own, CHECKED_TICK_BYTES) if table == "ticks" else own
+    newest = {
+        "ticks": _newest(by_table["ticks"], CHECKED_TICK_BYTES),
+        "recent_samples": checked_by_folds(by_table["samples"]),
+    }
+    for table, checked in (by_table | newest).items():
         bound[f"files_of_{table}"] = _files(folder, checked)
         # Each catalog holds these several times, so they are cut to what tells chance damage.
         quick = (f"{s.path[-12:-8]}{s.quick_hash % 10**9}" for s in checked if s.quick_hash)
@@ -126,11 +130,11 @@ def bindings(root: Path, spec: Spec, commit: Commit, segments: Iterable[Segment]
         hashes = (f"{s.path[-12:-8]}{s.sha256[:8]}" for s in checked)
         bound[f"hashes_of_{table}"] = literal(" ".join(hashes))
     bound["stored_open_labels"] = _part("open_labels: $stored_open_labels", bound)
-    spans = (
-        f"{(s.first_time or 0) // SECOND}:{(s.last_time or 0) // SECOND}"
-        for s in by_table["samples"]
-    )
-    return bound | {"spans_of_samples": literal(" ".join(spans))}
+    return bound
+
+
+def checked_by_folds(samples: list[Segment]) -> list[Segment]:
+    return _newest(samples, CHECKED_FOLD_BYTES)
 
 
 def _newest(segments: list[Segment], size: int) -> list[Segment]:

@@ -10,7 +10,7 @@ from support import SPEC, make_store, query, random_ticks, rows, steady, table
 
 import streamguard as sg
 from streamguard.guard import recovery
-from streamguard.store import checkpoint, cleanup, compaction, open_labels, segments
+from streamguard.store import checkpoint, cleanup, compaction, open_labels, segments, sql
 from streamguard.store.head import read_head
 
 LONG = SPEC | {"sampling": {"every": "250ms"}, "label": {"horizon": "30s", "max_gap": "5s"}}
@@ -67,6 +67,7 @@ def test_a_short_certificate_reads_no_sample(path):
 
 def test_a_fold_checks_only_the_files_that_it_reads(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "_QUICK_HASH_BYTES", 0)
+    monkeypatch.setattr(sql, "CHECKED_FOLD_BYTES", 0)
     path = tmp_path / "it's [a] *"
     spec = SPEC | {"walk_forward": {"every": "30s", "train": "30s"}}
     with sg.Guard(path, sg.Spec.from_dict(spec)) as guard:
@@ -81,8 +82,11 @@ def test_a_fold_checks_only_the_files_that_it_reads(tmp_path, monkeypatch):
     first.write_bytes(contents)
     assert [query(store, f"FROM {call.format(8)}") for call in calls] == late
     for call in calls:
-        with pytest.raises(sg.DamagedStore, match=first.name):
-            store.sql(f"FROM {call.format(2)}")
+        for number in (2, "8 - 6"):
+            with pytest.raises(sg.DamagedStore, match=first.name):
+                store.sql(f"FROM {call.format(number)}")
+    with pytest.raises(sg.DamagedStore, match=first.name):
+        len(store.fold(2).test)
 
 
 def test_kernels_run_with_no_folder_for_their_cache(tmp_path):
