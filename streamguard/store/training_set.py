@@ -2,19 +2,22 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamguard.core.arrow import TIME, Array, to_arrow, to_numpy
+from streamguard.core.arrow import TIME, Array, to_arrow, to_numpy, with_columns
 from streamguard.core.errors import InputError, suggestion
 from streamguard.core.times import Duration, format_duration
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
 from streamguard.store import certificate
+from streamguard.store.sequences import SequenceArray, read_gaps, runs
 from streamguard.store.training_query import TrainingQuery, write_export
 
 if TYPE_CHECKING:
@@ -58,19 +61,13 @@ class Rows:
         return float(to_numpy(self.table["uniqueness"]).sum())
 
 
-@dataclass(repr=False)
-class TrainingSet(Rows):
-    claims: certificate.Certificate  # all but the hash of the rows, which is taken on demand
-    calendar: Calendar = field(default_factory=Calendar)
+class SplittableRows(Rows):
+    """Rows whose spec says how to split them without a leak."""
+
+    spec: Spec
+    calendar: Calendar
     why_empty: str | None = None
-
-    @cached_property
-    def certificate(self) -> dict[str, Any]:
-        return certificate.sealed(self.claims, certificate.hash_rows(self.table))
-
-    @cached_property
-    def spec(self) -> Spec:
-        return Spec.stored(self.claims.spec)
+    span = 0  # how long before its t0 a row's input may start, besides the features' windows
 
     def cv(
         self,
@@ -112,22 +109,15 @@ class TrainingSet(Rows):
 
         return purged_tail(share=share, **self._labels(embargo, walk_forward=True))
 
-    def suggest_embargo(self, threshold: float = 0.1) -> "EmbargoAdvice":
-        """How long each feature remembers its past, within this set."""
-        from streamguard.validation.embargo import suggest_embargo
-
-        self._require_rows()
-        features = self.table.select(self.feature_names)
-        t0, symbol = self._on_trading_clock("t0"), self.table["symbol"]
-        return suggest_embargo(features, t0, train=slice(None), symbol=symbol, threshold=threshold)
-
     def _labels(self, embargo: Any, walk_forward: bool) -> dict[str, Any]:
         self._require_rows()
         usual = self.spec.walk_forward_embargo if walk_forward else self.spec.embargo
+        usual += self.span
         length = Duration(format_duration(usual) if embargo is None else embargo or "0s")
         if length < usual and not walk_forward:
+            whose = "the sequences'" if self.span else "the spec's"
             raise InputError(
-                f"the embargo {length!r} is shorter than the spec's {format_duration(usual)}, so "
+                f"the embargo {length!r} is shorter than {whose} {format_duration(usual)}, so "
                 "features after a test set could read its prices. Only walk_forward may shorten it"
             )
         return {
@@ -145,6 +135,84 @@ class TrainingSet(Rows):
         if self.why_empty:
             raise InputError(self.why_empty)
 
+
+@dataclass(repr=False)
+class Sequences(SplittableRows):
+    """Runs of samples. `table`, `y`, `weight` and `t0` are those of each run's last sample."""
+
+    spec: Spec
+    calendar: Calendar
+    span: int = field()
+    windows: SequenceArray
+
+    @property
+    def X(self) -> SequenceArray:  # type: ignore[override]
+        """Of shape (rows, length, features), oldest sample first. Null is NaN."""
+        return self.windows
+
+    @cached_property
+    def t0(self) -> Array:
+        return to_numpy(self.table["t0"]).view("M8[ns]").copy()
+
+
+@dataclass(repr=False)
+class TrainingSet(SplittableRows):
+    claims: certificate.Certificate  # all but the hash of the rows, which is taken on demand
+    calendar: Calendar = field(default_factory=Calendar)
+    why_empty: str | None = None
+    read_gaps: Callable[[], list[pa.Table]] = field(kw_only=True, compare=False)
+
+    @cached_property
+    def certificate(self) -> dict[str, Any]:
+        return certificate.sealed(self.claims, certificate.hash_rows(self.table))
+
+    @cached_property
+    def spec(self) -> Spec:  # type: ignore[override]
+        return Spec.stored(self.claims.spec)
+
+    def sequences(self, length: int) -> Sequences:
+        """Each row with the `length - 1` before it, for models that read a history.
+
+        A sequence is of one symbol, and crosses no gap and no pause in sampling. Rows with too
+        few before them are left out, and the weights of the rest are scaled to a mean of 1.
+        """
+        if isinstance(length, bool) or not isinstance(length, Integral) or length < 1:
+            raise InputError(f"a sequence's length is a whole number from 1, not {length!r}")
+        self._require_rows()
+        order, before = runs(self.table, self.read_gaps(), self.spec, self.calendar)
+        if length > (longest := int(before.max()) + 1):
+            raise InputError(
+                f"there is no sequence of {length:,} rows: the longest run of one symbol with no "
+                f"gap and no pause in sampling has {longest:,}. Ask for shorter ones, or sample "
+                "more often"
+            )
+        ends = np.flatnonzero(before >= length - 1)
+        ends = ends[np.argsort(order[ends])]
+        starts, t0 = ends - (int(length) - 1), to_numpy(self._on_trading_clock("t0"))[order]
+        samples = np.empty((len(self), len(self.feature_names)))
+        for position, name in enumerate(self.feature_names):
+            samples[:, position] = to_numpy(self.table[name], null=np.nan)[order]
+        last = self.table.take(to_arrow(order[ends]))
+        weight = to_numpy(last["weight"])
+        weight = weight / weight.mean() if weight.any() else np.ones(len(last))
+        return Sequences(
+            with_columns(last, weight=to_arrow(weight)),
+            self.feature_names,
+            self.spec,
+            self.calendar,
+            int((t0[ends] - t0[starts]).max()),
+            SequenceArray(samples, starts, int(length)),
+        )
+
+    def suggest_embargo(self, threshold: float = 0.1) -> "EmbargoAdvice":
+        """How long each feature remembers its past, within this set."""
+        from streamguard.validation.embargo import suggest_embargo
+
+        self._require_rows()
+        features = self.table.select(self.feature_names)
+        t0, symbol = self._on_trading_clock("t0"), self.table["symbol"]
+        return suggest_embargo(features, t0, train=slice(None), symbol=symbol, threshold=threshold)
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, with the certificate in its metadata."""
         write_export(path, [self.table], self.claims, self.why_empty)
@@ -156,5 +224,10 @@ def training_set(selection: TrainingQuery) -> TrainingSet:
         warnings.warn(selection.why_empty, stacklevel=3)
     names = list(snapshot.spec.features)
     return TrainingSet(
-        selection.table(), names, selection.claims, snapshot.calendar, selection.why_empty
+        selection.table(),
+        names,
+        selection.claims,
+        snapshot.calendar,
+        selection.why_empty,
+        read_gaps=partial(read_gaps, snapshot.root, snapshot.commit.snapshot, snapshot.sha256),
     )
