@@ -17,6 +17,7 @@ from .evaluation.overfitting import (
 from .evaluation.retrain import retrain as retrain
 from .evaluation.simulated_desk import simulate_desk as simulate_desk
 from .guard.guard import Guard as Guard
+from .ingest.compute import compute as compute
 from .ingest.dry_run import survey as survey
 from .ingest.files import ingest as ingest
 from .ingest.rebuild import rebuild as rebuild

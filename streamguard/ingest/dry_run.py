@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
 from streamguard.core.times import LONGEST, Duration, format_duration
-from streamguard.engine.grouping import by_symbol
-from streamguard.guard.admission import Way, prepared
 from streamguard.guard.recorder import Recorder
-from streamguard.ingest.files import in_order, load_merged
+from streamguard.ingest.files import load_merged
+from streamguard.ingest.storeless import record_all
 from streamguard.sources.merge import Batches
 from streamguard.sources.survey import Survey, combined
 from streamguard.sources.tick_file import find_files, unseen
@@ -58,13 +56,12 @@ def survey(
 
     def judge(batches: Batches) -> Ledger:
         recorder = Recorder(_Nowhere(Path(), 0), unlabelled, calendar, Ledger())
-        with closing(batches):
-            for batch, _ in in_order(batches):
-                recorder.record(*by_symbol(prepared(batch, Way(), given, recorder.ledger.sources)))
-                progress(sum(file.bytes_read for file in found) / total)
+        record_all(
+            batches, recorder, given, lambda: progress(sum(f.bytes_read for f in found) / total)
+        )
         return recorder.ledger
 
-    ledger = load_merged(found, judge, None) if found else Ledger()
+    ledger = load_merged(found, judge, None, given) if found else Ledger()
     result = DryRun(combined(file.survey for file in found))
     result.ignored, result.notes = dict(ledger.ignored), list(cleaning_notes(ledger))
     return result

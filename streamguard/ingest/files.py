@@ -12,7 +12,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from streamguard.core import limits
-from streamguard.core.arrow import concat
+from streamguard.core.arrow import concat, from_text
 from streamguard.core.errors import InputError, option
 from streamguard.core.workers import Workers, workers
 from streamguard.engine.grouping import time_ranges
@@ -41,6 +41,7 @@ from streamguard.spec.spec import Spec
 from streamguard.store.cleanup import SCRATCH
 from streamguard.store.ledger import Ledger, SymbolLedger
 from streamguard.store.segments import read_segment
+from streamguard.ticks.prices import price_source
 from streamguard.ticks.reader import TickReader
 
 Loaded = TypeVar("Loaded")
@@ -133,7 +134,7 @@ class _Ingest:
             if self._files and pool.client is not None:
                 self._load_on(pool)
             elif self._files:
-                load_merged(self._files, self._load, writer.root / SCRATCH)
+                load_merged(self._files, self._load, writer.root / SCRATCH, writer.spec)
         except InputError as error:
             if str(error).endswith(advice) and self._contradict_store(fresh):
                 raise InputError(
@@ -183,10 +184,10 @@ class _Ingest:
         ingress = self._ingress
         total_bytes = sum(file.size for file in self._files)
         with ingress.transaction(), closing(batches):
-            for batch, symbols in in_order(batches):
+            for batch in batches:
                 ingress.admit(batch, self._way)
                 ingress.drain()
-                self._refuse_past_limits(symbols)
+                refuse_past_limits(self._before, ingress.ledger, from_text(batch["symbol"])[1])
                 self._progress(sum(file.bytes_read for file in self._files) / total_bytes)
             self._finish()
 
@@ -206,48 +207,16 @@ class _Ingest:
                 inputs = (scatter(batches, ingress.ledger.sources),)
             self._progress(0.5)
             record_scattered(ingress, pool, scatter, inputs)
-            self._refuse_past_limits(ingress.ledger.symbols)
+            refuse_past_limits(self._before, ingress.ledger, ingress.ledger.symbols)
             self._finish()
 
     def _finish(self) -> None:
-        if not any(file.survey.ticks for file in self._files):
-            raise InputError(f"{self._files[0].path}: the files have no ticks")
-        for file in self._files:
-            self._require_snapshot(file)
+        require_ticks(self._files, self._ingress.ledger)
         writer = self._ingress.writer
         require_agreement(
             writer.root, writer.head, self._files, TickCorrections(), self._ingress.ledger
         )
         remember(writer, self._files, TickCorrections())
-
-    def _require_snapshot(self, file: TickFile) -> None:
-        """Only now is it known that neither another file nor the store had one."""
-        stored, own = self._ingress.ledger.symbols, sorted(file.survey.symbols)
-        is_quoted = any(stored[symbol].quotes for symbol in own if symbol in stored)
-        lost = [symbol for symbol in own if symbol not in stored or not is_quoted]
-        if file.survey.book_messages and lost:
-            raise InputError(
-                f"{file.path}: it has changes to the book of {lost[0]!r}, but no snapshot for them "
-                "to start from. Give the file that has the snapshot in the same command. In a "
-                "Binance capture, that is a line with the REST API's lastUpdateId, bids and asks"
-            )
-
-    def _refuse_past_limits(self, symbols: Iterable[str]) -> None:
-        for symbol in symbols:
-            now, before = (
-                ledger.symbols.get(symbol, SymbolLedger())
-                for ledger in (self._ingress.ledger, self._before)
-            )
-            if now.skipped_samples > before.skipped_samples:
-                raise InputError(
-                    f"{symbol!r} would have more than {limits.MAX_OPEN_LABELS:,} labels open at "
-                    "once, which is the limit. Sample less often, or shorten label.horizon"
-                )
-            if now.ignored.get("no_quotes", 0) > before.ignored.get("no_quotes", 0):
-                raise InputError(
-                    f"{symbol!r} has more than {limits.MAX_WAITING_TRADES:,} trades ahead of its "
-                    "latest quote, which is the limit. Ingest its quotes and trades in one command"
-                )
 
     def _behind_folds(self) -> list[str]:
         last_cutoff, now = self._before.folds.last_cutoff, self._ingress.ledger.symbols
@@ -261,22 +230,54 @@ class _Ingest:
         ]
 
 
+def require_ticks(files: list[TickFile], ledger: Ledger) -> None:
+    """For the end of a load. Only then is it known that a book had a snapshot from nowhere."""
+    if not any(file.survey.ticks for file in files):
+        raise InputError(f"{files[0].path}: the files have no ticks")
+    for file in files:
+        stored, own = ledger.symbols, sorted(file.survey.symbols)
+        is_quoted = any(stored[symbol].quotes for symbol in own if symbol in stored)
+        lost = [symbol for symbol in own if symbol not in stored or not is_quoted]
+        if file.survey.book_messages and lost:
+            raise InputError(
+                f"{file.path}: it has changes to the book of {lost[0]!r}, but no snapshot for them "
+                "to start from. Give the file that has the snapshot in the same command. In a "
+                "Binance capture, that is a line with the REST API's lastUpdateId, bids and asks"
+            )
+
+
+def refuse_past_limits(earlier: Ledger, ledger: Ledger, symbols: Iterable[str]) -> None:
+    for symbol in symbols:
+        now, before = (each.symbols.get(symbol, SymbolLedger()) for each in (ledger, earlier))
+        if now.skipped_samples > before.skipped_samples:
+            raise InputError(
+                f"{symbol!r} would have more than {limits.MAX_OPEN_LABELS:,} labels open at "
+                "once, which is the limit. Sample less often, or shorten label.horizon"
+            )
+        if now.ignored.get("no_quotes", 0) > before.ignored.get("no_quotes", 0):
+            raise InputError(
+                f"{symbol!r} has more than {limits.MAX_WAITING_TRADES:,} trades ahead of its "
+                "latest quote, which is the limit. Ingest its quotes and trades in one command"
+            )
+
+
 def _trades(ledger: Ledger) -> int:
     return sum(symbol.trades for symbol in ledger.symbols.values())
 
 
 def load_merged(
-    files: list[TickFile], load: Callable[[Batches], Loaded], scratch: Path | None
+    files: list[TickFile], load: Callable[[Batches], Loaded], scratch: Path | None, spec: Spec
 ) -> Loaded:
     """Call `load` on the files' ticks, and again on sorted ones if they prove to need that."""
     try:
-        return load(merged(files))
+        with closing(merged(files, trades_first=not price_source(spec).is_trades)) as batches:
+            return load(_while_in_order(batches) if len(files) == 1 else batches)
     except OutOfOrder:
         return load(sorted_on_disk(end_to_end(files), scratch))
 
 
-def in_order(batches: Batches) -> Iterator[tuple[pa.Table, Iterable[str]]]:
-    """Each batch with its symbols, as long as none of them steps back from one to the next."""
+def _while_in_order(batches: Batches) -> Batches:
+    """Each batch, as long as no symbol steps back from one to the next."""
     reached: dict[str | None, int] = {}
     for batch in filter(len, batches):
         ranges = time_ranges(batch)
@@ -287,7 +288,7 @@ def in_order(batches: Batches) -> Iterator[tuple[pa.Table, Iterable[str]]]:
             if first < reached.get(key, NEVER):
                 raise OutOfOrder
             reached[key] = last
-        yield batch, ranges
+        yield batch
 
 
 def _scatter_files(scatter: Scatter, files: list[TickFile]) -> tuple[Scattered, list[TickFile]]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamguard.core.arrow import concat
 from streamguard.sources.overlap import (
+    TAG,
     OverlapWatch,
     find_repeats,
     spans_of,
@@ -20,10 +21,14 @@ from streamguard.sources.overlap import (
     without_repeats,
 )
 from streamguard.ticks.batches import BATCH_ROWS, in_time_order, sort_times
+from streamguard.ticks.schema import QUOTE_NUMBERS, TRADE_NUMBERS
 
 _HELD_ROWS = 1 << 21  # over all the files that are open at once
 _FEWEST_ROWS = 1 << 11
 _MOST_OPEN_FILES = 48
+_FEWEST_APART = 1 << 16
+_OF_ANY = {"symbol", "recv_time", "event_time", "kind"}
+_OF_TRADES, _OF_QUOTES = {*_OF_ANY, *TRADE_NUMBERS, "side", TAG}, {*_OF_ANY, *QUOTE_NUMBERS}
 
 
 _Item = TypeVar("_Item")
@@ -41,14 +46,16 @@ class Source(Protocol):
     def batches(self, rows: int) -> Iterator[pa.Table]: ...
 
 
-def merged(sources: Sequence[Source]) -> Batches:
+def merged(sources: Sequence[Source], trades_first: bool = False) -> Batches:
     """Merge sources that are each in time order. At equal times, the earlier source comes first.
 
     A lone source is passed on unchecked, since it need be in order only within each symbol.
+    With `trades_first`, a stretch's trades may come in a batch before its quotes. The engine makes
+    them wait, which gives the same samples and saves interleaving the two.
     """
     if len(sources) == 1:
         return read_ahead(map(untagged, sources[0].batches(BATCH_ROWS)))
-    return read_ahead(_while_trades_are_apart(_merge(sources, _MOST_OPEN_FILES)))
+    return read_ahead(_while_trades_are_apart(_merge(sources, _MOST_OPEN_FILES, trades_first)))
 
 
 def _while_trades_are_apart(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -177,7 +184,9 @@ class _Cursor:
             yield self._held.pop(0)
 
 
-def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
+def _merge(
+    sources: Sequence[Source], most_open: int, trades_first: bool = False
+) -> Iterator[pa.Table]:
     at_once = max(min(len(sources), most_open), 1)
     rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // at_once))
     cursors = []
@@ -201,4 +210,16 @@ def _merge(sources: Sequence[Source], most_open: int) -> Iterator[pa.Table]:
                 heapq.heappush(waiting, (cursors[number].reached, number))
         safe_before = waiting[0][0] if waiting else None
         if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
-            yield in_time_order(concat(parts).combine_chunks())
+            for group in _trades_and_quotes(parts) if trades_first else [parts]:
+                yield in_time_order(concat(group).combine_chunks())
+
+
+def _trades_and_quotes(parts: list[pa.Table]) -> list[list[pa.Table]]:
+    """Two groups, unless the parts are small or have anything whose order matters to the other."""
+    trades = [part for part in parts if "price" in part.column_names]
+    quotes = [part for part in parts if "price" not in part.column_names]
+    are_apart = all(_OF_TRADES.issuperset(part.column_names) for part in trades) and all(
+        _OF_QUOTES.issuperset(part.column_names) for part in quotes
+    )
+    is_large = sum(map(len, parts)) >= _FEWEST_APART
+    return list(filter(None, [trades, quotes])) if are_apart and is_large else [parts]

@@ -213,12 +213,12 @@ def find_files(
         files.append(TickFile(replace(raw), form, own_reader, naming, size, fingerprint))
     for number, file in enumerate(files if len(files) > 1 else [], 1):
         file.number = number
-    _refuse_unused(files, reader)
+    refuse_unused(files, reader)
     _refuse_overridden_zone(files, reader)
     return files
 
 
-def _refuse_unused(files: list[TickFile], given: TickReader) -> None:
+def refuse_unused(files: list[TickFile], given: TickReader) -> None:
     unused = given_options(given) - {"encoding" for file in files if file.raw.encoding}
     unsure = []
     for file in files:
