@@ -172,11 +172,13 @@ class _Cursor:
         self._held.append(batch)
         return len(batch)
 
-    def take_before(self, time: int | None) -> Iterator[pa.Table]:
+    def take_before(self, time: int | None, wins_ties: bool) -> Iterator[pa.Table]:
         while self._held:
             batch = self._held[0]
             times = sort_times(batch)
-            count = len(batch) if time is None else int(np.searchsorted(times, time))
+            # Other rows wait for all that share their time. Plain quotes are spared that copy.
+            with_ties = wins_ties and _OF_QUOTES.issuperset(batch.column_names)
+            count = len(batch) if time is None else int(np.searchsorted(times, time + with_ties))
             if count < len(batch):
                 self._held[0] = batch.slice(count)
                 yield from [batch.slice(0, count)] if count else []
@@ -208,8 +210,13 @@ def _merge(
                 opened.remove(number)
             else:
                 heapq.heappush(waiting, (cursors[number].reached, number))
-        safe_before = waiting[0][0] if waiting else None
-        if parts := [part for cursor in cursors for part in cursor.take_before(safe_before)]:
+        safe_before, slowest = waiting[0] if waiting else (None, 0)
+        parts = [
+            part
+            for number, cursor in enumerate(cursors)
+            for part in cursor.take_before(safe_before, number <= slowest)
+        ]
+        if parts:
             for group in _trades_and_quotes(parts) if trades_first else [parts]:
                 yield in_time_order(concat(group).combine_chunks())
 

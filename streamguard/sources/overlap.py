@@ -75,8 +75,13 @@ def untagged(ticks: pa.Table) -> pa.Table:
 
 def spans_of(ticks: pa.Table) -> list[pa.Table]:
     """The spans in these ticks, as one small table or none."""
-    if TAG not in ticks.column_names:
+    if TAG not in ticks.column_names or len(ticks) == 0:
         return []
+    if ticks[TAG].null_count == 0 and all(
+        len(from_text(ticks[name])[1]) == 1 for name in ("symbol", TAG)
+    ):
+        times = to_numpy(ticks["recv_time"])
+        ticks = ticks.take(to_arrow(np.array([times.argmin(), times.argmax()])))
     times = ticks["recv_time"]
     return [_joined([with_columns(ticks.select(["symbol", TAG]), first=times, last=times)])]
 

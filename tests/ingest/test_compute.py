@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import SPEC, START, S, dirty_ticks, make_store, query, quote, steady
+from support import SPEC, START, S, dirty_ticks, query, quote, steady
 
 import streamguard as sg
 from streamguard.sources import merge
@@ -74,7 +74,8 @@ def test_trades_ahead_of_their_quotes_change_no_bit(tmp_path, path, name, in_sma
         kinds = ("bid", "price", "factor") if seed % 2 else ("factor", "price", "bid")
         assert sg.compute(by_kind(ticks, kinds), spec).equals(sg.compute(table(ticks), spec))
     sg.ingest(path, saved(tmp_path, by_kind(ticks)), spec)
-    make_store(tmp_path / "pushed", ticks, SPECS[name])
+    with sg.Guard(tmp_path / "pushed", spec) as guard:
+        guard.push(table(ticks))
     sg.rebuild(path, tmp_path / "rebuilt")
     assert stored(path).equals(stored(tmp_path / "pushed"))
     assert stored(path).equals(stored(tmp_path / "rebuilt"))
