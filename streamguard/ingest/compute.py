@@ -28,7 +28,7 @@ from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
 from streamguard.store.ledger import Ledger
 from streamguard.store.staging import Stager
-from streamguard.store.status import _some, _starved_features
+from streamguard.store.status import some_of, starved_features
 from streamguard.store.tables import TABLES, columns_of
 from streamguard.store.tick_windows import TickWindows
 from streamguard.store.writer import sessions_of
@@ -126,6 +126,7 @@ def _run(spec: Spec, calendar: Calendar, batches: Batches) -> tuple[list[pa.Tabl
                 raise FeatureError(ledger.waiting.failure)
 
         record_all(batches, recorder, spec, check)
+        recorder.give_up_waiting()
         recorder.complete()
         check()
     return keeper.samples, ledger
@@ -170,14 +171,14 @@ def _empty(samples: pa.Table, spec: Spec, ledger: Ledger) -> Iterator[str]:
     market = {name: own for name, own in ledger.symbols.items() if name not in spec.series}
     if unpriced := [name for name, own in market.items() if own.clock is None]:
         from_trades = price_source(spec).is_trades
-        yield f"There is no valid {'trade' if from_trades else 'quote'} of {_some(unpriced)}."
+        yield f"There is no valid {'trade' if from_trades else 'quote'} of {some_of(unpriced)}."
         if not from_trades and not any(own.quotes for own in market.values()):
             yield 'To take prices from trades, put price = "trade" at the top of the spec.'
     if ledger.waiting.count == 0 and (
         short := [name for name, own in market.items() if own.clock and not own.samples]
     ):
         yield (
-            f"There is no sample of {_some(short)}. One needs the longest feature window "
+            f"There is no sample of {some_of(short)}. One needs the longest feature window "
             f"({format_duration(spec.lookback)}) before it, and a quote at least the horizon "
             f"({format_duration(spec.horizon)}) after it"
             f"{', within trading hours' if spec.hours else ''}."
@@ -190,7 +191,7 @@ def _empty(samples: pa.Table, spec: Spec, ledger: Ledger) -> Iterator[str]:
             f'label.max_gap = "{format_duration(spec.label.max_gap)}" is a gap.'
         )
     if null := [name for name in spec.features if samples[name].null_count == len(samples)]:
-        yield f"Every value of {_some(null)} is null."
+        yield f"Every value of {some_of(null)} is null."
     yield from (
-        note.replace("The store has", "There are", 1) for note in _starved_features(spec, ledger)
+        note.replace("The store has", "There are", 1) for note in starved_features(spec, ledger)
     )

@@ -151,7 +151,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
         for name, stop in ledger.waiting.stops.items()
         if stop.since == ledger.clock_of(name)
     ][:10]
-    found += _starved_features(spec, ledger) if samples else []
+    found += starved_features(spec, ledger) if samples else []
     found += _feed_notes(spec, ledger)
     found += cleaning_notes(ledger)
     if 2 * ledger.ignored["crossed"] > sum(s.quotes for s in symbols):
@@ -166,7 +166,7 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
     return found
 
 
-def _starved_features(spec: Spec, ledger: Ledger) -> Iterator[str]:
+def starved_features(spec: Spec, ledger: Ledger) -> Iterator[str]:
     symbols, of_trades = ledger.symbols.values(), (*tree.TRADE_SERIES, *tree.VOLUME_SERIES)
     for reads, needed, is_there in (
         (lambda each: each.op in of_trades, "trades", any(symbol.trades for symbol in symbols)),
@@ -193,14 +193,14 @@ def _feed_notes(spec: Spec, ledger: Ledger) -> Iterator[str]:
     if behind:
         newest = max(clocks, key=lambda name: clocks[name])
         yield (
-            f"Folds clear without waiting for {_some(behind)}, "
+            f"Folds clear without waiting for {some_of(behind)}, "
             f"more than max_lag behind {newest} at {format_time(clocks[newest])}. If some times "
             f"are a mistake, a rebuild with {option('start')} or {option('end')} leaves them out."
         )
     if missed := {name: s.missed_folds for name, s in ledger.symbols.items() if s.missed_folds}:
         yield (
             f"Folds up to {max(missed.values())} cleared before the first ticks of "
-            f"{_some(list(missed))} came, and lack them. `streamguard rebuild` makes folds that "
+            f"{some_of(list(missed))} came, and lack them. `streamguard rebuild` makes folds that "
             "have them."
         )
     if any(0 < clock < 60 * UNITS["d"] for clock in clocks.values()):
@@ -236,14 +236,14 @@ def cleaning_notes(ledger: Ledger) -> Iterator[str]:
         yield f"Features leave out {counted(count, 'trade')} far from the quotes: see `outliers`."
     if late := [name for name, symbol in symbols.items() if symbol.late_adjustments]:
         yield (
-            f"Adjustments of {_some(late)} came behind the clock, and are not applied. "
+            f"Adjustments of {some_of(late)} came behind the clock, and are not applied. "
             "`streamguard rebuild STORE NEW_STORE` applies them."
         )
     if alone := [name for name, s in symbols.items() if s.adjustments and s.clock is None]:
-        yield f"There are adjustments for {_some(alone)}, but no prices under that name so far."
+        yield f"There are adjustments for {some_of(alone)}, but no prices under that name so far."
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(names[:5]) + " and others" * (len(names) > 5)
 
 

@@ -22,7 +22,9 @@ SPECS = {
     "ticks": SPEC | CLEANING | {"sampling": {"ticks": 1}},
     "uncleaned": SPEC | {"cleaning": False},
     "hours": SPEC | CLEANING | {"hours": {"timezone": "UTC", "open": "13:01", "close": "13:04"}},
-    "others": SPEC | CLEANING | {"features": {"b": OTHER, "flow": FLOW}},
+    "others": SPEC
+    | CLEANING
+    | {"features": {"b": OTHER, "flow": FLOW, "b_flow": FLOW | {"symbol": "B"}}},
     "trades": SPEC | CLEANING | {"price": "trade", "features": {"flow": FLOW}},
 }
 
@@ -120,6 +122,15 @@ def test_a_table_may_be_in_any_order_and_leaves_nothing_behind(
     for given in (a + b, b + a, a[400:] + b + a[:400], [table(a[400:] + a[:400]), table(b)]):
         assert sg.compute(given, spec).equals(expected)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_symbol_that_stops_gives_nulls(tmp_path, path):
+    spec = sg.Spec.from_dict(SPECS["others"] | {"max_lag": "10s"})
+    tables = [table(steady(0, 200, "A")), table(steady(0, 50, "B"))]
+    sg.ingest(path, saved(tmp_path, tables), spec)
+    found = sg.compute(tables, spec)
+    assert found.equals(stored(path)) and found["t0"][-1].value > START + 190 * S
+    assert found["b"][-100:].null_count == 100
 
 
 def test_a_reader_applies_to_tables():
