@@ -147,3 +147,18 @@ def test_a_fold_comes_again_on_request(path):
     loop = iter(make_store(path, steady(0, 70)).retrains("model", start=1))
     next(loop).retry()
     assert [next(loop).number, next(loop).number] == [1, 2]
+
+
+def test_one_fold_is_as_the_list_has_it_after_refolds(path):
+    with sg.Guard(path, sg.Spec.from_dict(SPEC)) as guard:
+        for symbol, start, stop in [("A", 0, 50), ("A", 130, 220), ("B", 70, 220), ("C", 140, 260)]:
+            guard.push(table(steady(start, stop, symbol, step=1)), refold=True)
+            guard.commit()
+    store = sg.open(path)
+    folds = store.folds()
+    assert [store.fold(fold.number) for fold in folds] == folds
+    standing = [fold for fold in folds if not fold.superseded]
+    assert 3 < len(standing) < len(folds)
+    for fold in folds:
+        later = [other.test_start for other in standing if other.cutoff > fold.cutoff]
+        assert fold.test_end == min(later, default=None)
