@@ -9,8 +9,7 @@ from streamguard.ingest.adjusted_bars import check_adjusted_bars
 from streamguard.ingest.corrections import Contents, TickCorrections
 from streamguard.sources.tick_file import TickFile, unseen
 from streamguard.store.head import Head
-from streamguard.store.ledger import Ledger
-from streamguard.store.segments import read_table
+from streamguard.store.segments import Damage, read_table
 from streamguard.store.staging import Stager
 from streamguard.ticks import codes
 
@@ -20,7 +19,12 @@ _NO_FILE = ""  # the digest of a row that holds a rebuild's corrections
 def unseen_files(
     root: Path, head: Head, files: list[TickFile]
 ) -> tuple[list[TickFile], list[TickFile]]:
-    """The files that a store has not taken in, and the rest."""
+    """The files that a store has not taken in, and the rest.
+
+    One whose record is damaged counts as new, and is then refused for lying behind the clock.
+    """
+    damage = Damage(root)
+    head = head.with_segments([s for s in head.segments_of("files") if damage.read(s) is not None])
     return unseen(files, {row["sha256"] for row in _rows(root, head)} - {_NO_FILE})
 
 

@@ -209,6 +209,35 @@ def test_a_restart_across_unreadable_ticks_repeats_no_sample(path, tmp_path, sam
     assert_close(fresh, [expected[row["t0"]] for row in fresh])
 
 
+def test_a_window_into_a_damaged_segment_gives_null(path, tmp_path):
+    spec = SMALL | {"features": {"other": {"kind": "momentum", "window": "2s", "symbol": "B"}}}
+    others, own = [table(steady(t, t + 30, "B")) for t in (0, 30, 60)], table(steady(0, 90, "A"))
+
+    def feature(store):
+        with sg.Guard(store) as guard:
+            guard.push(own, refold=True)
+        found = query(store, "FROM samples WHERE symbol = 'A' ORDER BY t0")
+        return {(row["t0"] - START) // S: row["other"] for row in found}
+
+    expected = feature(copy_of(in_commits(path, *others, spec=spec), tmp_path / "whole"))
+    damage(nth(path, "ticks", 1), "flipped")
+    # A window reaches back 2 s, and then `max_gap` for the quote that stands at its start.
+    assert feature(path) == {t: None if 30 < t < 67 else value for t, value in expected.items()}
+    assert None not in [expected[t] for t in range(30, 68)]
+    with pytest.raises(sg.DamagedStore, match="--salvage"):
+        sg.evaluate(path)
+
+
+def test_a_lost_list_of_files_stops_no_new_file_and_doubles_no_old_one(path, tmp_path):
+    for start in (0, 20):
+        pq.write_table(table(steady(start, start + 20)), tmp_path / f"{start}.parquet")
+        sg.ingest(path, [tmp_path / f"{start}.parquet"], sg.Spec.from_dict(SMALL))
+        nth(path, "files", -1).unlink()
+    with pytest.raises(sg.InputError, match="older than what the store has"):
+        sg.ingest(path, [tmp_path / "20.parquet"])
+    assert len(query(path, "FROM quotes")) == 80
+
+
 def test_compaction_goes_around_a_damaged_segment(path, monkeypatch):
     monkeypatch.setattr(compaction, "FAN_IN", 3)
     with sg.Guard(path, sg.Spec.from_dict(SMALL)) as guard:
@@ -257,7 +286,8 @@ def test_a_lost_head_comes_back_from_the_commits(whole, continued, path, way, ca
     with pytest.raises(sg.InputError, match="already a store"):
         sg.rebuild(whole, path)
     assert msgspec.json.encode(read_head(path)) == head
-    assert sg.verify(follow(caplog.text, None)).faults == []
+    [fault] = sg.verify(path).faults
+    assert fault in caplog.text and sg.verify(follow(fault, None)).faults == []
     assert samples(in_commits(path, both(120, 160))) == continued
 
 

@@ -33,11 +33,14 @@ def test_open_labels_are_saved_by_their_changes(path, monkeypatch, sampling):
             in_engine.sort(key=lambda row: (row["t0"], row["symbol"]))
             assert query(path, "FROM open_labels") == in_engine
             commit = read_head(path).commit
-            assert commit.open_labels == len(in_engine)
             written += sum(
                 s.rows for s in commit.added if s.table == "open_labels" and not s.merges
             )
             whole += len(in_engine)
+            if start == 400:
+                assert sg.open(path).training_set().claims.unfinished["open_labels"] == len(
+                    in_engine
+                )
     assert 0 < written < whole / 2
     assert query(sg.open(path, snapshot - 1), "FROM open_labels") == []
     assert sg.verify(path).faults == []
