@@ -27,7 +27,7 @@ def due_samples(snapshot: Snapshot) -> pa.Table:
     One that is still open by then belongs to a symbol whose quotes have ended.
     """
     spec, calendar, watermark = snapshot.spec, snapshot.calendar, snapshot.commit.watermark
-    read = ("ticks", "samples", "open_labels", "gaps")
+    read = ("ticks", "samples", "open_labels", "gaps", "outliers", "units")
     snapshot.require_intact(s for s in snapshot.head.segments if s.table in read)
     values = replace(snapshot, commit=snapshot.head.commit).bindings() | {
         "pinned": sql.literal(snapshot.commit.snapshot),

@@ -4,17 +4,8 @@ import time
 
 import pyarrow as pa
 
-from streamguard.core.arrow import (
-    Array,
-    concat,
-    from_text,
-    nan_as_null,
-    rows_by_code,
-    to_arrow,
-    to_numpy,
-    with_columns,
-)
-from streamguard.core.errors import DamagedStore, FeatureError
+from streamguard.core.arrow import concat, to_arrow, to_numpy
+from streamguard.core.errors import FeatureError
 from streamguard.engine.grouping import Span
 from streamguard.engine.layout import FOREVER, NEVER
 from streamguard.guard.stopped_symbols import StoppedSymbols
@@ -27,30 +18,6 @@ from streamguard.store.tick_windows import TickWindows
 from streamguard.ticks import codes
 
 _RETRY_SECONDS = 60.0
-
-
-def with_window_features(samples: pa.Table, features: WindowFeatures, read: Reader) -> pa.Table:
-    """Each symbol's samples must be in order of t0."""
-    positions, symbols = from_text(samples["symbol"])
-    t0 = to_numpy(samples["t0"])
-    columns: dict[str, Array] = {name: np.empty(len(samples)) for name in features.features}
-    for rows in rows_by_code(positions):
-        for name, values in _readable(
-            features, symbols[positions[rows[0]]], t0[rows], read
-        ).items():
-            columns[name][rows] = values
-    return with_columns(samples, **{name: nan_as_null(values) for name, values in columns.items()})
-
-
-def _readable(features: WindowFeatures, symbol: str, t0: Array, read: Reader) -> dict[str, Array]:
-    """A sample's features are null if one of its windows reaches into a damaged segment."""
-    try:
-        return features.compute(symbol, t0, read)
-    except DamagedStore:
-        if len(t0) == 1:
-            return {name: np.full(1, np.nan) for name in features.features}
-    early, late = (_readable(features, symbol, half, read) for half in np.array_split(t0, 2))
-    return {name: np.concatenate([early[name], late[name]]) for name in early}
 
 
 class Queue:

@@ -9,6 +9,7 @@ from streamguard.ingest.adjusted_bars import check_adjusted_bars
 from streamguard.ingest.corrections import Contents, TickCorrections
 from streamguard.sources.tick_file import TickFile, unseen
 from streamguard.store.head import Head
+from streamguard.store.ledger import Ledger
 from streamguard.store.segments import Damage, read_table
 from streamguard.store.staging import Stager
 from streamguard.ticks import codes
@@ -23,9 +24,13 @@ def unseen_files(
 
     One whose record is damaged counts as new, and is then refused for lying behind the clock.
     """
+    return unseen(files, {row["sha256"] for row in _readable_rows(root, head)} - {_NO_FILE})
+
+
+def _readable_rows(root: Path, head: Head) -> Iterator[dict[str, str]]:
     damage = Damage(root)
-    head = head.with_segments([s for s in head.segments_of("files") if damage.read(s) is not None])
-    return unseen(files, {row["sha256"] for row in _rows(root, head)} - {_NO_FILE})
+    intact = [segment for segment in head.segments_of("files") if damage.read(segment) is not None]
+    return _rows(root, head.with_segments(intact))
 
 
 def remember(stager: Stager, files: Iterable[TickFile], left_out: TickCorrections) -> None:
@@ -40,7 +45,7 @@ def require_agreement(
 ) -> None:
     """Once they are loaded, check files against each other and those that the store keeps."""
     held = [(file.path.name, _contents(file)) for file in files]
-    for row in _rows(root, head) if files else ():
+    for row in _readable_rows(root, head) if files else ():
         if row["sha256"] != _NO_FILE:
             stored = msgspec.json.decode(row["details"], type=Contents | None)
             if stored and not left_out.touches(stored):

@@ -30,7 +30,8 @@ def words_of(column: pa.Array) -> tuple[Array, list[str]]:
     if not pa.types.is_dictionary(column.type):
         column = convert(column, pa.string(), "text")
     elif column.type != TEXT:
-        column = convert(column.dictionary_decode(), pa.string(), "text")
+        # The words first, since Arrow cannot decode a dictionary of string views.
+        column = convert(column.dictionary, pa.string(), "text").take(column.indices)
     positions, words = from_text(column)
     return positions, [(word or "").strip() for word in words]
 

@@ -1,5 +1,7 @@
 """Cells that can be read in two ways are asked about."""
 
+import polars as pl
+import pyarrow as pa
 import pytest
 from support import query
 
@@ -19,3 +21,9 @@ def test_a_short_fraction_after_a_colon(path, tmp_path):
     (file := tmp_path / "a.csv").write_text("time,symbol,price,size\n2024-05-13 10:00:00:5,A,9,1\n")
     with pytest.raises(sg.InputError, match="is not a time"):
         sg.ingest(path, file)
+
+
+def test_a_polars_category_is_a_symbol():
+    frame = pl.DataFrame({"time": [10**18], "symbol": ["A"], "bid": [1.0], "ask": [1.1]})
+    ticks = sg.TickReader().read(pa.table(frame.cast({"symbol": pl.Categorical})))
+    assert ticks["symbol"].to_pylist() == ["A"]
