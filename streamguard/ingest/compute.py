@@ -22,7 +22,7 @@ from streamguard.ingest.files import load_merged, refuse_past_limits, require_ti
 from streamguard.ingest.storeless import record_all
 from streamguard.sources.merge import Batches
 from streamguard.sources.tick_file import TickFile, find_files, unseen
-from streamguard.sources.tick_tables import as_files
+from streamguard.sources.tick_tables import HeldTable, as_files
 from streamguard.spec.custom import require_code
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Spec
@@ -61,7 +61,7 @@ def compute(ticks: Any, spec: Spec | None = None, *, reader: TickReader | None =
     if not files:
         raise InputError("there are no ticks to compute from")
     run = partial(_run, spec, Calendar(sessions_of(spec)))
-    parts, ledger = load_merged(files, run, None, spec)
+    parts, ledger = load_merged(files, run, None, spec, isinstance(files[0].raw, HeldTable))
     require_ticks(files, ledger)
     samples = _as_view(parts, spec)
     if notes := [*_left_out(spec, ledger), *_empty(samples, spec, ledger)]:

@@ -266,11 +266,15 @@ def _trades(ledger: Ledger) -> int:
 
 
 def load_merged(
-    files: list[TickFile], load: Callable[[Batches], Loaded], scratch: Path | None, spec: Spec
+    files: list[TickFile],
+    load: Callable[[Batches], Loaded],
+    scratch: Path | None,
+    spec: Spec,
+    in_memory: bool = False,
 ) -> Loaded:
     """Call `load` on the files' ticks, and again on sorted ones if they prove to need that."""
     try:
-        with closing(merged(files, trades_first=not price_source(spec).is_trades)) as batches:
+        with closing(merged(files, not price_source(spec).is_trades, in_memory)) as batches:
             return load(_while_in_order(batches) if len(files) == 1 else batches)
     except OutOfOrder:
         return load(sorted_on_disk(end_to_end(files), scratch))

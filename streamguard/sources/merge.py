@@ -46,16 +46,23 @@ class Source(Protocol):
     def batches(self, rows: int) -> Iterator[pa.Table]: ...
 
 
-def merged(sources: Sequence[Source], trades_first: bool = False) -> Batches:
+def merged(
+    sources: Sequence[Source], trades_first: bool = False, in_memory: bool = False
+) -> Batches:
     """Merge sources that are each in time order. At equal times, the earlier source comes first.
 
     A lone source is passed on unchecked, since it need be in order only within each symbol.
     With `trades_first`, a stretch's trades may come in a batch before its quotes. The engine makes
     them wait, which gives the same samples and saves interleaving the two.
     """
+    # Tables that are in memory have nothing to read ahead, and their batches take no more of it.
+    rows = BATCH_ROWS * (4 if in_memory else 1)
+    batches: Iterable[pa.Table]
     if len(sources) == 1:
-        return read_ahead(map(untagged, sources[0].batches(BATCH_ROWS)))
-    return read_ahead(_while_trades_are_apart(_merge(sources, _MOST_OPEN_FILES, trades_first)))
+        batches = map(untagged, sources[0].batches(BATCH_ROWS))
+    else:
+        batches = _while_trades_are_apart(_merge(sources, _MOST_OPEN_FILES, trades_first, rows))
+    return (batch for batch in batches) if in_memory else read_ahead(batches)
 
 
 def _while_trades_are_apart(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -187,10 +194,11 @@ class _Cursor:
 
 
 def _merge(
-    sources: Sequence[Source], most_open: int, trades_first: bool = False
+    sources: Sequence[Source], most_open: int, trades_first: bool = False, batch_rows: int = 0
 ) -> Iterator[pa.Table]:
     at_once = max(min(len(sources), most_open), 1)
-    rows = min(BATCH_ROWS // 2, max(_FEWEST_ROWS, _HELD_ROWS // at_once))
+    half = (batch_rows or BATCH_ROWS) // 2
+    rows = min(half, max(_FEWEST_ROWS, _HELD_ROWS // at_once))
     cursors = []
     for source in sources:
         if (first := next(source.batches(1), None)) is not None:
@@ -200,7 +208,7 @@ def _merge(
     opened: set[int] = set()
     while waiting:
         fresh = 0
-        while waiting and fresh < BATCH_ROWS // 2:
+        while waiting and fresh < half:
             _, number = heapq.heappop(waiting)
             opened.add(number)
             if len(opened) > most_open:

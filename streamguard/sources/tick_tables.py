@@ -18,7 +18,7 @@ from streamguard.ticks.reader import TickReader
 
 
 @dataclass
-class _HeldTable(RawFile):
+class HeldTable(RawFile):
     table: pa.Table = field(kw_only=True, compare=False, repr=False)
 
     @property
@@ -26,7 +26,7 @@ class _HeldTable(RawFile):
         return ()
 
 
-def _read(held: _HeldTable, reader: TickReader, rows: int) -> Iterator[Batch]:
+def _read(held: HeldTable, reader: TickReader, rows: int) -> Iterator[Batch]:
     table = held.table.select(reader.select(reader.names_in(held.table.schema)).positions)
     for start in range(0, len(table), rows):
         part = table.slice(start, rows)
@@ -40,7 +40,7 @@ def as_files(tables: Sequence[pa.Table], reader: TickReader) -> list[TickFile]:
     for number, table in enumerate(tables, 1):
         if len(table):
             name = f"table {number}" if len(tables) > 1 else "the table"
-            held, own = _HeldTable(Path(name), table=table), Fingerprint([], [name], 0)
+            held, own = HeldTable(Path(name), table=table), Fingerprint([], [name], 0)
             file = TickFile(held, form, replace(reader), naming, len(table), own)
             files.append(replace(file, number=number * (len(tables) > 1)))
     if files:

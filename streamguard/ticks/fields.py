@@ -23,17 +23,47 @@ BOOK_SIDES = {"bid": 1, "bids": 1, "a": -1, "ask": -1, "asks": -1, "offer": -1}
 _BUYER_IS_MAKER = {"": 0} | dict.fromkeys(("true", "t", "1", "1.0"), -1)
 _BUYER_IS_MAKER |= dict.fromkeys(("false", "f", "0", "0.0"), 1)
 _UNKNOWN = 127
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+_MANY_ROWS = 4096
 
 
 def words_of(column: pa.Array) -> tuple[Array, list[str]]:
     """Codes (-1 for null) and words without outer spaces, from a column of any type."""
     if not pa.types.is_dictionary(column.type):
+        if _is_one_word(column):
+            return np.zeros(len(column), np.int32), words_of(column[:1])[1]
         column = convert(column, pa.string(), "text")
+    elif column.type != TEXT and column.type.value_type in _TEXTS:  # a data frame's categories
+        indices, words = column.indices.cast(pa.int32()), column.dictionary.cast(pa.string())
+        column = pa.DictionaryArray.from_arrays(indices, words, safe=False)
     elif column.type != TEXT:
         # The words first, since Arrow cannot decode a dictionary of string views.
         column = convert(column.dictionary, pa.string(), "text").take(column.indices)
     positions, words = from_text(column)
     return positions, [(word or "").strip() for word in words]
+
+
+def _is_one_word(column: pa.Array) -> bool:
+    """Comparing the bytes is many times faster than looking each row up."""
+    if len(column) < _MANY_ROWS or column.null_count or column.type not in _TEXTS:
+        return False
+    _, places, *contents = column.buffers()
+    rows = slice(column.offset, column.offset + len(column))
+    if column.type == pa.string_view():  # Each row has 16 bytes, which hold a short word itself.
+        return _repeats(places[16 * rows.start : 16 * rows.stop], 16)
+    ends = np.frombuffer(
+        places, np.int32 if column.type == pa.string() else np.int64, rows.stop + 1
+    )
+    start, width = int(ends[rows.start]), int(ends[rows.start + 1] - ends[rows.start])
+    return (
+        width > 0
+        and _repeats(contents[0][start : int(ends[-1])], width)
+        and bool((np.diff(ends[rows.start :]) == width).all())
+    )
+
+
+def _repeats(data: pa.Buffer, width: int) -> bool:
+    return bool(data[width:].equals(data[: len(data) - width]))
 
 
 def read_names(column: pa.Array) -> pa.Array:

@@ -52,7 +52,7 @@ def stored(path):
 
 @pytest.fixture
 def in_small_batches(monkeypatch):
-    monkeypatch.setattr(merge, "BATCH_ROWS", 256)
+    monkeypatch.setattr(merge, "BATCH_ROWS", 96)
     monkeypatch.setattr(merge, "_FEWEST_APART", 0)
     monkeypatch.setattr(staging, "_OWN_SEGMENT_BYTES", 1, raising=False)
 
@@ -131,6 +131,24 @@ def test_a_symbol_that_stops_gives_nulls(tmp_path, path):
     found = sg.compute(tables, spec)
     assert found.equals(stored(path)) and found["t0"][-1].value > START + 190 * S
     assert found["b"][-100:].null_count == 100
+
+
+@pytest.mark.parametrize("names", [["X"] * 3, ["AB", "AB", "AC"], ["A", "AA", "A"], ["L" * 20] * 3])
+def test_symbols_may_be_any_kind_of_text(names):
+    ticks = table([tick | {"symbol": names[n // 1700]} for n, tick in enumerate(steady(0, 2550))])
+    frame, plain = pl.from_arrow(ticks), ticks["symbol"]
+    expected = sg.compute(ticks.set_column(1, "symbol", plain.dictionary_encode()))
+    assert set(expected["symbol"].to_pylist()) == set(names)
+    for given in (
+        ticks,
+        pa.concat_tables([table([quote(-1, 1, "other")]), ticks]).combine_chunks()[1:],
+        ticks.set_column(1, "symbol", plain.cast(pa.large_string())),
+        ticks.to_pandas().astype({"symbol": "category"}),
+        frame,
+        frame.cast({"symbol": pl.Categorical}),
+        frame.cast({"symbol": pl.Enum(["unused", *set(names)])}),
+    ):
+        assert sg.compute(given).equals(expected)
 
 
 def test_a_reader_applies_to_tables():
