@@ -51,10 +51,10 @@ def test_a_checkpoint_waits_until_it_saves_as_much_as_it_costs(path, monkeypatch
     saves, save = [], checkpoint.save
     monkeypatch.setattr(checkpoint, "save", lambda *given: (saves.append(given[1]), save(*given)))
     with sg.Guard(path, sg.Spec.from_dict(LONG)) as guard:
-        for start in range(0, 1000, 100):
-            guard.push(table(steady(start, start + 100)))
+        for start in range(0, 2000, 200):
+            guard.push(table(steady(start, start + 200)))
             guard.commit()
-        allowed = recovery.CHECKPOINT_BYTES_PER_ROW * (2000 + 4000)
+        allowed = recovery.CHECKPOINT_BYTES_PER_ROW * (4000 + 8000)
         assert 1 < len(saves) <= allowed / (path / "checkpoint.npz").stat().st_size + 1 < 10
     assert saves[-1].commit == read_head(path).commit, "a clean stop leaves nothing to replay"
 
