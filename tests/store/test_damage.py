@@ -221,11 +221,8 @@ def test_a_window_into_a_damaged_segment_gives_null(path, tmp_path):
 
     expected = feature(copy_of(in_commits(path, *others, spec=spec), tmp_path / "whole"))
     damage(nth(path, "ticks", 1), "flipped")
-    # A window reaches back 2 s, and then some way for the quotes that stand at its start.
-    found = feature(path)
-    nulls = [t for t in found if found[t] != expected[t]]
-    assert nulls == list(range(31, nulls[-1] + 1)) and 66 <= nulls[-1] < 80
-    assert {found[t] for t in nulls} == {None}
+    # The quote that stands at a window's start is looked for in the minute before it.
+    assert feature(path) == {t: None if t > 30 else value for t, value in expected.items()}
     assert None not in [expected[t] for t in range(30, 68)]
     with pytest.raises(sg.DamagedStore, match="--salvage"):
         sg.evaluate(path)
