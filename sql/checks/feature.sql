@@ -1,9 +1,10 @@
--- One feature's stored values are those that its query in features/ gives from the ticks before t0.
-SELECT symbol, t0, $name || ' is ' || coalesce(stored::VARCHAR, 'null')
-    || ', but the ticks before t0 give ' || coalesce(value::VARCHAR, 'null')
-FROM (
-    SELECT c.symbol, c.t0, c.$column AS stored, nullif(v.value, 'NaN') AS value, v.scale
-    FROM claimed AS c JOIN ($computed) AS v ON c.symbol = v.symbol AND c.t0 = v.t0
-)
-WHERE {{strays: stored; value; scale}}
+-- One feature's stored values are those that its expression gives from the ticks before t0.
+SELECT symbol, t0, $name || ' is ' || coalesce(stored::VARCHAR, 'null') || ', but the ticks before t0 give ' || CASE
+    WHEN low IS NULL THEN 'null'
+    WHEN {{differs: low; high; 1e-9}} THEN low || ' to ' || high
+    ELSE (low / 2 + high / 2)::VARCHAR
+END
+FROM (SELECT symbol, t0, $column AS stored FROM claimed)
+JOIN (SELECT symbol, t0, $low AS low, $high AS high, $may_be_null AS may_be_null FROM $rows) USING (symbol, t0)
+WHERE NOT {{fits: stored}}
 ORDER BY symbol, t0;

@@ -19,7 +19,8 @@ from streamguard.spec.spec import Spec, Weights, convert
 from streamguard.store import sql
 from streamguard.store.snapshot import Snapshot, reading
 from streamguard.verify import integrity
-from streamguard.verify.derivation import features_in_sql, symbol_faults
+from streamguard.verify.derivation import symbol_faults
+from streamguard.verify.features import outside_faults
 from streamguard.verify.rules import MOST_FAULTS, Checker
 
 DEFAULT_STOPS = 1000
@@ -123,6 +124,10 @@ class _Job:
         with self.checker() as checker:
             return list(islice(symbol_faults(checker, symbols), MOST_FAULTS))
 
+    def outside_faults(self, symbols: list[str]) -> list[str]:
+        with self.checker() as checker:
+            return list(islice(outside_faults(checker, symbols), MOST_FAULTS))
+
     def replay_faults(self, symbols: list[str], replay: _Stops, code: Any) -> list[str]:
         from streamguard.verify.replay import replay_faults  # Only this check needs numba.
 
@@ -148,7 +153,7 @@ def _run(result: Verification, job: _Job, pool: Workers, replay: _Stops | None) 
     with job.checker() as checker:
         symbols, spec = checker.symbols(), checker.snapshot.spec
     result.features = dict.fromkeys(spec.features, "none" if replay is None else "replay")
-    result.features |= dict.fromkeys(features_in_sql(spec), "rules")
+    result.features |= dict.fromkeys(spec.trees, "rules")
     tasks: list[tuple[str, Callable[[], list[str]]]] = [("rules", job.set_faults)]
     if replay is not None:
         result.add("rules", [])
@@ -159,5 +164,7 @@ def _run(result: Verification, job: _Job, pool: Workers, replay: _Stops | None) 
             for part in pool.share(symbols)
         ]
     tasks += [("rules", partial(job.symbol_faults, part)) for part in pool.share(symbols)]
+    if not all(root.is_own for root in spec.trees.values()):
+        tasks.append(("rules", partial(job.outside_faults, symbols)))
     for (check, _), faults in zip(tasks, pool.run([task for _, task in tasks]), strict=True):
         result.add(check, faults)

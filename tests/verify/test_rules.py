@@ -14,7 +14,7 @@ import streamguard as sg
 from streamguard.cli.verify import verdict_text
 from streamguard.engine import driver
 from streamguard.store.writer import Writer
-from streamguard.verify import checks, derivation
+from streamguard.verify import checks, tick_tables
 
 # STREAMGUARD_TEST_ROUNDS=N tries every combination N times, each with a seed of its own.
 ROUNDS = int(os.environ.get("STREAMGUARD_TEST_ROUNDS", "0"))
@@ -144,7 +144,7 @@ def test_each_feature_is_reported_with_the_check_that_it_had(path):
 
 
 def test_groups_are_bounded_and_leave_out_no_symbol(path, monkeypatch):
-    monkeypatch.setattr(derivation, "GROUP_ROWS", 100)
+    monkeypatch.setattr(tick_tables, "GROUP_ROWS", 100)
     monkeypatch.setattr(os, "cpu_count", lambda: 1)
     staging(monkeypatch, "samples", with_column("uniqueness", pc.sqrt))
     spec = {"sampling": {"every": "1s"}, "label": {"horizon": "2s"}}
@@ -152,7 +152,7 @@ def test_groups_are_bounded_and_leave_out_no_symbol(path, monkeypatch):
     ticks = [t for name, end in lengths.items() for t in steady(0, end, name, step=0.1)]
     make_store(path, ticks, spec)
     assert [fault[0] for fault in sg.verify(path).faults] == list(lengths)
-    assert list(derivation._groups({"A": 60, "B": 40, "C": 500, "D": 1})) == [
+    assert list(tick_tables._packed({"A": 60, "B": 40, "C": 500, "D": 1})) == [
         ["A", "B"],
         ["C"],
         ["D"],

@@ -9,7 +9,7 @@ WITH taken AS (
     WHERE s.t0 - $lookback > first_time AND coalesce(s.t0 > p.end_time, true)
 ), standing AS (
     SELECT
-        s.t0, u.* EXCLUDE (seq, next_time, factor), maturity.time + 1 AS known_time, gap.end_time AS gap_end,
+        s.symbol, s.t0, u.time, u.mid, maturity.time + 1 AS known_time, gap.end_time AS gap_end,
         coalesce(gap.start_time < s.t0 + $horizon, false) AS is_censored
     FROM taken AS s
     ASOF LEFT JOIN (SELECT symbol, end_time, min(start_time) AS start_time FROM gaps GROUP BY ALL) AS gap
