@@ -53,7 +53,7 @@ def dirty_store(path, seed, settings, symbols="ABCD", count=500):
     """Fed as if live, with a restart. The symbols differ in dirt, so some have clean spells."""
     rng, market = random.Random(seed), (settings["hours"] != "none", settings["price"] == "trade")
     feeds = [
-        [tick | {"symbol": symbol} for tick in _Market(rng, *market).ticks(count, dirt)]
+        [tick | {"symbol": symbol} for tick in Market(rng, *market).ticks(count, dirt)]
         for symbol, dirt in zip(symbols, itertools.cycle([0.15, 0.05, 0.01, 0.3]))
     ]
     for half in (slice(count // 2), slice(count // 2, None)):
@@ -62,7 +62,7 @@ def dirty_store(path, seed, settings, symbols="ABCD", count=500):
     return sg.open(path)
 
 
-class _Market:
+class Market:
     def __init__(self, rng, has_nights, by_trades):
         self.rng, self.has_nights, self.trade_share = rng, has_nights, 0.9 if by_trades else 0.25
         self.now, self.cents = START + rng.randrange(-4, 400) * S // 4, 10_000

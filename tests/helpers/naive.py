@@ -73,7 +73,8 @@ class Usual:
 class Market:
     """One symbol's accepted quotes and counted trades, on the engine's clock and in its units."""
 
-    def __init__(self, ticks, spec):
+    def __init__(self, ticks, spec, open_time=lambda time: time):
+        self.open_time = open_time
         rules = spec.get("cleaning", {})
         self.rules = rules is not False and CLEANING | (rules if rules is not True else {})
         self.max_gap = ns(spec["label"].get("max_gap", "60s"))
@@ -114,7 +115,7 @@ class Market:
                 last = price
 
     def factor(self, time):
-        return math.prod(f for at, f in set(self.adjustments) if self.first < at <= time)
+        return math.prod(f for at, f in sorted(set(self.adjustments)) if self.first < at <= time)
 
     def in_first_units(self, tick, prices, sizes):
         time = tick["time"]
@@ -141,12 +142,14 @@ class Market:
                     self.run.append((time, mid))
                     return self.jumps.append((time, "jump"))
                 self.ignored += [at for at, _ in self.run]
-            self.lost |= time - min(self.ignored, default=time) > ns(self.rules["max_ignored"])
+            ignored_for = self.open_time(time) - self.open_time(min(self.ignored, default=time))
+            self.lost |= ignored_for > ns(self.rules["max_ignored"])
             if is_beyond and usual.is_far(mid, last["clean"]):  # noqa: SIM102
                 if not any(f == 1 and last["time"] < at <= time for at, f in self.adjustments):
                     self.unexplained.append((time, mid / last["clean"]))
                     self.lost = True
-        gap = bool(last) and (self.lost or time - last["time"] > self.max_gap)
+        silence = last and self.open_time(time) - self.open_time(last["time"])
+        gap = bool(last) and (self.lost or silence > self.max_gap)
         quote = self.in_first_units(tick, ["bid", "ask"], ["bid_size", "ask_size"])
         quote |= {"mid": (quote["bid"] + quote["ask"]) / 2, "clean": mid, "after_gap": gap}
         self.quotes.append(quote | {"n": len(self.quotes), "ignored_before": len(self.jumps)})
