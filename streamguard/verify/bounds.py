@@ -148,7 +148,8 @@ def _power(a: Bounds, b: Bounds) -> Bounds:
         return Bounds(f"pow({size.low}, 2)", f"pow({size.high}, 2)")
     may_be_whole = f"floor({b.high}) >= {b.low}"
     lowest = f"if({may_be_whole}, {a.low}, greatest({a.low}, 0))"
-    corners = _corners("pow({}, {})", (lowest, a.high), b[:2])
+    # Adding 0 turns -0 into 0, whose powers have no minus.
+    corners = _corners("pow({} + 0::DOUBLE, {})", (lowest, a.high), b[:2])
     corners += f", if({a.low} < 0 AND {a.high} > 0, pow(0, {b.low}), NULL)"
     near_pole = f"{b.low} < 0 AND {a.low} < {a.high} AND 0 BETWEEN {a.low} AND {a.high}"
     cases = (

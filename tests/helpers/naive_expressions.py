@@ -3,7 +3,6 @@
 import math
 import operator
 import statistics
-from datetime import UTC, datetime, timedelta
 from functools import cache, reduce
 
 import naive
@@ -47,10 +46,6 @@ class Hours:
         days, time = divmod(trading - self.opens, DAY)
         return days * (self.closes - self.opens) + min(time, self.closes - self.opens)
 
-    def weekday(self, trading):
-        day = trading // DAY % self.days
-        return (datetime(2024, 1, 1, tzinfo=UTC) + timedelta(day)).weekday()
-
 
 class Tape:
     """One symbol's updates and trades, as dictionaries of their series."""
@@ -84,7 +79,7 @@ class Tape:
             given = {"bid": given["price"], "ask": given["price"]}
         before = self.updates[-1] if self.updates else None
         found = {"time": quote["time"], "before": before, "scale": scale}
-        found["mid"] = (given["bid"] + given["ask"]) / 2 / scale
+        found["mid"] = (given["bid"] / scale + given["ask"] / scale) / 2
         found["log_return"] = before and math.log(found["mid"] / before["mid"])
         for side in ("bid", "ask"):
             book = [(given[side], given.get(f"{side}_size")), *given.get(f"{side}s", [])[:depth]]
@@ -144,17 +139,14 @@ class Term:
         )
 
     def __neg__(self):
-        return strict(operator.neg)(self)
-
-    __hash__ = None
+        return lifted(FUNCTIONS["negative"])(self)
 
 
 def term(x):
-    return (
-        x
-        if isinstance(x, Term)
-        else Term(lambda *_: x if x is None else float(x), lambda _: x if x is None else float(x))
-    )
+    if isinstance(x, Term):
+        return x
+    value = None if x is None else float(x)
+    return Term(lambda *_: value, lambda _: value)
 
 
 def lifted(function):
@@ -178,11 +170,31 @@ def finite(function, *args):
 
 
 def strict(function):
-    return lifted(lambda *values: None if None in values else finite(function, *values))
+    return lambda *values: None if None in values else finite(function, *values)
 
 
-for _name in ("add", "sub", "mul", "truediv", "pow", "lt", "le", "gt", "ge", "eq", "ne"):
-    _apply = strict(math.pow if _name == "pow" else getattr(operator, _name))
+def lies_within(value, low, high, may_be_null):
+    if value is None:
+        return low is None or may_be_null
+    return low is not None and low <= value <= high
+
+
+_OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "**": "pow", "<": "lt"}
+_OPERATORS |= {"<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+FUNCTIONS = {sign: strict(getattr(operator, name)) for sign, name in _OPERATORS.items()} | {
+    "**": strict(math.pow),
+    "negative": strict(operator.neg),
+    "abs": strict(abs),
+    "log": strict(math.log),
+    "sqrt": strict(math.sqrt),
+    "sign": strict(lambda x: (x > 0) - (x < 0)),
+    "min": strict(min),
+    "max": strict(max),
+    "where": lambda condition, x, y: None if condition is None else x if condition else y,
+    "coalesce": lambda *values: next((x for x in values if x is not None), None),
+}
+for _sign, _name in _OPERATORS.items():
+    _apply = lifted(FUNCTIONS[_sign])
     setattr(Term, f"__{_name}__", _apply)
     setattr(Term, f"__r{_name}__", lambda x, y, apply=_apply: apply(y, x))
 
@@ -224,16 +236,9 @@ class Scan:
             "zscore_across": self._across(_zscore),
             "rank_across": self._across(_rank),
             "time_of_day": Term(lambda _, t0: t0 % DAY / S),
-            "day_of_week": Term(lambda _, t0: self.hours.weekday(t0)),
+            "day_of_week": Term(lambda _, t0: t0 // DAY % self.hours.days),
             "null": term(None),
-            "abs": strict(abs),
-            "log": strict(math.log),
-            "sqrt": strict(math.sqrt),
-            "sign": strict(lambda x: (x > 0) - (x < 0)),
-            "min": strict(min),
-            "max": strict(max),
-            "where": lifted(lambda c, x, y: None if c is None else x if c else y),
-            "coalesce": lifted(lambda *xs: next((x for x in xs if x is not None), None)),
+            **{name: lifted(function) for name, function in FUNCTIONS.items()},
         }
 
     def _ticks(self, symbol, of_trades):

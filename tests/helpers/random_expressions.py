@@ -130,21 +130,23 @@ class Study:
             market = Market(rng, has_hours, by_trades)
             market.now = START + (75 * has_hours + rng.randrange(10)) * S + has_hours * 2 * DAY
             ticks = [t for t in market.ticks(count, dirt) if t["time"] < 2 * START]
-            feeds.append([self._with_book(tick) | {"symbol": symbol} for tick in ticks])
+            without = rng.choice([0, 0, count // 2]) + by_trades * len(ticks)
+            ticks[without:] = map(self._with_book, ticks[without:])
+            feeds.append([tick | {"symbol": symbol} for tick in ticks])
         self.ticks = list(heapq.merge(*feeds, key=lambda tick: tick["time"]))
         self.values = self._values()
 
     def _with_book(self, tick):
-        """Most sound quotes come as a book's snapshot, of which they are the top."""
-        rng, sizes = self.rng, (tick.get("bid_size"), tick.get("ask_size"))
-        is_sound = all(sizes) and 1 < tick["bid"] < tick["ask"] and self.spec["price"] == "mid"
-        if not is_sound or rng.random() < 0.1:
+        """A valid quote comes as a book's snapshot, of which it is the top."""
+        if not tick.get("bid", 1) <= tick.get("ask", 0):
             return tick
+        rng = self.rng
+        tick = tick | {size: tick.get(size) or 3.0 for size in ("bid_size", "ask_size")}
         for side, way in (("bid", -1), ("ask", 1)):
             prices = (
                 round(tick[side] + way * n / 100, 2) for n in range(1, 5) if rng.random() < 0.7
             )
-            levels = [[price, rng.choice([0.1, 1.0, 2.0, 7.0])] for price in prices]
+            levels = [[price, rng.choice([0.1, 1.0, 2.0, 7.0])] for price in prices if price > 0]
             tick = tick | {f"{side}s": [[tick[side], tick[f"{side}_size"]], *levels]}
         return tick
 

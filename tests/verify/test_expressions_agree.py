@@ -4,6 +4,7 @@ import math
 import os
 
 import pytest
+from naive_expressions import lies_within
 from random_expressions import Study
 from support import samples
 
@@ -29,12 +30,6 @@ def verified_bounds(path, monkeypatch):
     for module in (features, derivation):
         monkeypatch.setattr(module, "feature_faults", noting)
     return sg.verify(path), found
-
-
-def lies_within(value, low, high, may_be_null):
-    if value is None:
-        return low is None or may_be_null
-    return low is not None and low <= value <= high
 
 
 def is_pinned(low, high, may_be_null):

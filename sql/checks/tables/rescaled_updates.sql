@@ -8,7 +8,7 @@ WITH given AS (
 )
 SELECT
     * REPLACE (bid / factor AS bid, ask / factor AS ask, bid_size * factor AS bid_size, ask_size * factor AS ask_size),
-    (bid + ask) / 2 / factor AS mid
+    (bid / factor + ask / factor) / 2 AS mid
 FROM given
 ORDER BY number;
 
