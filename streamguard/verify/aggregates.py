@@ -3,6 +3,7 @@
 from streamguard.spec import tree
 from streamguard.store.sql import literal
 from streamguard.verify.bounds import (
+    INFINITY,
     SUM_SLACK,
     Bounds,
     Columns,
@@ -34,12 +35,12 @@ class Aggregates:
     def selected(self) -> str:
         return ", ".join(f"{call} OVER its_window AS {name}" for call, name in self._names.items())
 
-    def of(self, op: str, x: Bounds, window: int = 0) -> Bounds:
-        """`op` is one of `tree.WINDOWS`."""
+    def of(self, op: str, x: Bounds, window: int = 0, is_whole: bool = False) -> Bounds:
+        """`op` is one of `tree.WINDOWS`. `is_whole` says that `x` is always -1, 0 or 1."""
         if op == "count":
             found = Bounds(f"{self._certain_count(x)}::DOUBLE", f"{self._count(x)}::DOUBLE")
         elif op == "sum":
-            found = self._sum(x)
+            found = self._sum(x) if x.is_exact else self._sum_of_ranges(x, is_whole)
         elif op == "std":
             found = self._std(x)
         elif op in ("lowest", "highest"):
@@ -61,18 +62,24 @@ class Aggregates:
         return "false" if x.may_be_null == "false" else f"{self._certain_count(x)} = 0"
 
     def _sum(self, x: Bounds) -> Bounds:
-        low, high = x.low, x.high
-        if x.may_be_null != "false":
-            low = f"if({x.may_be_null} AND {low} > 0, 0, {low})"
-            high = f"if({x.may_be_null} AND {high} < 0, 0, {high})"
-        size = self._take(f"sum({_size(x)})")
-        has_fractions = self._take(f"bool_or({x.low} <> floor({x.low}) OR {x.low} < {x.high})")
-        slack = self._columns.add(sum_slack(size, has_fractions))
-        found = Bounds(
-            f"coalesce({self._take(f'sum({low})')} - {slack}, 0)",
-            f"coalesce({self._take(f'sum({high})')} + {slack}, 0)",
+        total = f"coalesce({self._take(f'sum({x.low})')}, 0)"
+        size = f"coalesce({self._take(f'sum({_size(x)})')}, 0)"
+        slack = sum_slack(size, self._take(f"bool_or({x.low} <> floor({x.low}))"))
+        return unbounded_if(
+            f"{size} > {_LARGEST_SUM}", Bounds(f"{total} - {slack}", f"{total} + {slack}")
         )
-        return unbounded_if(f"coalesce({size} > {_LARGEST_SUM}, false)", found)
+
+    def _sum_of_ranges(self, x: Bounds, is_whole: bool) -> Bounds:
+        """Each term brings its own slack, and one that may be null may add nothing."""
+
+        def total(end: str, sign: str) -> str:
+            term = end if is_whole else f"{end} {sign} {_SLACK} * abs({end})"
+            cases = f"WHEN abs({end}) > {_LARGEST_SUM} THEN {sign}{INFINITY}"
+            cases += f" WHEN {x.may_be_null} AND {sign}({end}) < 0 THEN 0 ELSE {term}"
+            return self._columns.add(f"coalesce({self._take(f'sum(CASE {cases} END)')}, 0)")
+
+        low, high = total(x.low, "-"), total(x.high, "+")
+        return unbounded_if(f"isinf({low}) OR isinf({high})", Bounds(low, high))
 
     def _extreme(self, op: str, x: Bounds) -> Bounds:
         """A value that may be null may be the extreme, but need not be."""

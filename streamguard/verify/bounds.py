@@ -152,9 +152,10 @@ def _power(a: Bounds, b: Bounds) -> Bounds:
     corners = _corners("pow({} + 0::DOUBLE, {})", (lowest, a.high), b[:2])
     corners += f", if({a.low} < 0 AND {a.high} > 0, pow(0, {b.low}), NULL)"
     near_pole = f"{b.low} < 0 AND {a.low} < {a.high} AND 0 BETWEEN {a.low} AND {a.high}"
+    may_change_sign = f"{a.low} < 0 AND {may_be_whole} AND {b.low} < {b.high}"
     cases = (
         f"CASE WHEN {a.low} IS NULL OR {b.low} IS NULL OR ({a.high} < 0 AND NOT {may_be_whole}) "
-        f"THEN NULL WHEN {near_pole} OR ({a.low} < 0 AND {may_be_whole} AND {b.low} < {b.high}) THEN"
+        f"THEN NULL WHEN ({near_pole}) OR ({may_change_sign}) THEN"
     )
     return Bounds(
         f"{cases} -{INFINITY} ELSE least({corners}) END",

@@ -25,6 +25,7 @@ from streamguard.verify.rules import Checker
 BATCH_STEPS = 64
 _ROWS = {"update": "priced_updates", "trade": "trades", "sample": "points"}
 _CONSTANTS = ("number", "null")
+_WHOLE = ("<", "<=", "==", "!=", "sign")
 
 
 class Values(NamedTuple):
@@ -164,17 +165,18 @@ class ExpressionTables:
 
     def _latest(self, steps: list[_Step], columns: Columns) -> str:
         self._bounds |= {step: columns.named(self._bounds[step.inputs[0]]) for step in steps}
-        ticks = self._ticks(steps)
-        if steps[0].clock == "trade":
-            return self._query("at_trades", ticks=ticks)
-        clock = steps[0].inputs[0].clock
-        return self._query(f"last_{clock}", ticks=ticks, delay=literal(steps[0].node.delay))
+        (clock, node), read = steps[0], steps[0].inputs[0].clock
+        if clock == "trade":
+            return self._query("at_trades", ticks=self._ticks(steps))
+        return self._query(f"last_{read}", ticks=self._ticks(steps), delay=literal(node.delay))
 
     def _windows(self, steps: list[_Step], columns: Columns) -> str:
         aggregates, node = Aggregates(columns), steps[0].node
         args = [self._at_ticks_only(step.inputs[0]) for step in steps]
         for step, x in zip(steps, args, strict=True):
-            self._bounds[step] = aggregates.of(step.node.op, x, node.window)
+            self._bounds[step] = aggregates.of(
+                step.node.op, x, node.window, is_whole=step.node.args[0].op in _WHOLE
+            )
         # A null counts for nothing, and nor does a zero in a sum.
         counts = (
             f"{x.low} <> 0 OR {x.high} <> 0" if step.node.op == "sum" else f"{x.low} IS NOT NULL"
@@ -192,7 +194,7 @@ class ExpressionTables:
     def _at_ticks_only(self, step: _Step) -> Bounds:
         """The ends of windows are rows too, and a constant must not count there."""
         x = self._bounds[step]
-        return x if step in self._tables else exact(f"if(number IS NULL, NULL, {x.low})")
+        return x if step in self._tables else exact(f"if(symbol IS NULL, NULL, {x.low})")
 
     def _ticks(self, steps: list[_Step]) -> str:
         """The updates or trades, with the columns that these steps read."""

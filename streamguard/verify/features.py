@@ -26,7 +26,7 @@ def own_values(tables: TickTables) -> Iterator[tuple[str, Values]]:
     """Of the features that read only their symbol's ticks, at the expected samples."""
     own = {name: root for name, root in tables.checker.snapshot.spec.trees.items() if root.is_own}
     if own:
-        tables.make("points", rows="expected")
+        tables.make("points", rows="SELECT symbol, t0 FROM expected")
         yield from _by_name(ExpressionTables(tables.checker), own)
 
 
@@ -38,9 +38,7 @@ def outside_faults(checker: Checker, symbols: list[str]) -> Iterator[str]:
         others.read(times, number)
         for group in groups(checker, symbols):
             tables = others.tables_of(group)
-            tables.make(
-                "points", rows=f"{_of_symbols('claimed', group)} SEMI JOIN {times} USING (t0)"
-            )
+            tables.make("points", rows=_points(f"claimed SEMI JOIN {times} USING (t0)", group))
             for name, values in _by_name(ExpressionTables(checker, others.found), roots):
                 yield from feature_faults(tables, name, values)
 
@@ -53,9 +51,9 @@ def _by_name(tables: ExpressionTables, roots: Mapping[str, Node]) -> Iterator[tu
         yield from ((name, values) for name in names[root])
 
 
-def _of_symbols(rows: str, names: list[str]) -> str:
+def _points(rows: str, names: list[str]) -> str:
     chosen = f"(FROM symbols WHERE list_contains({text_list(names)}, name))"
-    return f"(FROM {rows} SEMI JOIN {chosen} USING (symbol))"
+    return f"SELECT symbol, t0 FROM {rows} SEMI JOIN {chosen} USING (symbol)"
 
 
 class _OtherSymbols:
@@ -108,7 +106,7 @@ class _OtherSymbols:
                 tables = self.tables_of(group)
                 for read, nodes in readings.items():
                     if here := sorted(set(read).intersection(group)):
-                        tables.make("points", rows=f"{_of_symbols('symbols', here)}, {times}")
+                        tables.make("points", rows=_points(f"symbols CROSS JOIN {times}", here))
                         self._keep(nodes)
             for each in (each for nodes in readings.values() for each in nodes):
                 if each.op in tree.ACROSS:

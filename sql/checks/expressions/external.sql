@@ -10,15 +10,15 @@ WITH received AS (
 ), standing AS MATERIALIZED (
     FROM received QUALIFY seq = max(seq) OVER (PARTITION BY owner, time)
 ), at_t0 AS (
-    SELECT point, name, _wall AS wall FROM {{with_session: points; t0}} JOIN symbols USING (symbol)
+    SELECT number, name, _wall AS wall FROM {{with_session: points; t0}} JOIN symbols USING (symbol)
 ), at_end AS (
-    SELECT point, name, _earlier AS wall FROM {{with_earlier: at_t0; $delay}}
+    SELECT number, name, _earlier AS wall FROM {{with_earlier: at_t0; $delay}}
 ), latest AS (
-    SELECT p.point, p._earlier AS start, if(
+    SELECT p.number, p._earlier AS start, if(
         shared.time IS NULL OR (own.time, own.seq) > (shared.time, shared.seq) AND own.time IS NOT NULL, own, shared
     ) AS found
     FROM {{with_earlier: at_end; $window}} AS p
     ASOF LEFT JOIN standing AS own ON p.name = own.owner AND p.wall > own.time
     ASOF LEFT JOIN (FROM standing WHERE owner = '') AS shared ON p.wall > shared.time
 )
-SELECT if(found.time >= start, found.value, NULL) AS value FROM latest ORDER BY point
+SELECT if(found.time >= start, found.value, NULL) AS value FROM latest ORDER BY number

@@ -4,4 +4,4 @@ FROM points AS p
 ASOF LEFT JOIN (
     FROM $ticks QUALIFY lead(time) OVER () IS DISTINCT FROM time OR lead(symbol) OVER () <> symbol
 ) AS t ON p.symbol = t.symbol AND p.t0 - $delay > t.time
-ORDER BY p.point
+ORDER BY p.number

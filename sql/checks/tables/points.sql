@@ -1,3 +1,3 @@
 -- The symbols and times at which expressions are computed.
 CREATE OR REPLACE TEMP TABLE points AS
-SELECT row_number() OVER () AS point, * FROM (SELECT symbol, t0 FROM $rows ORDER BY symbol, t0);
+SELECT row_number() OVER () AS number, * FROM ($rows ORDER BY symbol, t0);

@@ -8,7 +8,7 @@ WITH steps AS (
     FROM moves AS m ASOF LEFT JOIN (SELECT symbol, t0 FROM claimed) AS c ON m.symbol = c.symbol AND m.time >= c.t0
     WHERE m.log_return IS NOT NULL
 )
-SELECT symbol, time + 1 AS t0
+SELECT symbol, time, mid, time + 1 AS t0
 FROM moves JOIN {{marked_steps:
     steps; greatest(state.up + step.change, state.down - step.change) >= $cusum_bps * 1e-4 - 1e-12;
     up: 0::DOUBLE, down: 0::DOUBLE;
