@@ -26,8 +26,6 @@ from streamguard.core.times import Duration, format_duration, parse_time
 from streamguard.spec import custom, expressions, kinds, tree
 from streamguard.spec.tree import Node
 
-TRADE_KINDS = ("trade_flow", "vwap_offset")
-DEPTH_KINDS = kinds.taking("levels")
 FEATURE_KINDS = (*kinds.KINDS, "custom", "expression")
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 WEIGHT_SCHEMES = ("uniqueness", "attribution", "equal")

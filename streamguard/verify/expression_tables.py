@@ -38,7 +38,7 @@ class Values(NamedTuple):
         return {"rows": self.rows, **self.bounds._asdict()}
 
 
-class _Step(NamedTuple):
+class _ClockedNode(NamedTuple):
     clock: str  # the rows that the node is computed for
     node: Node
 
@@ -49,13 +49,15 @@ class _Step(NamedTuple):
         return is_previous or self.node.op in tree.ARITHMETIC
 
     @property
-    def inputs(self) -> list["_Step"]:
+    def inputs(self) -> list["_ClockedNode"]:
         clock, node = self
         if self.is_arithmetic:
-            return [_Step(clock, each) for each in node.args]
+            return [_ClockedNode(clock, each) for each in node.args]
         if node.op == "last" or node.op in tree.WINDOWS:
-            return [_Step("trade" if node.args[0].clock == "trade" else "update", node.args[0])]
-        return [_Step("update", node)] if (clock, node.clock) == ("trade", "update") else []
+            return [
+                _ClockedNode("trade" if node.args[0].clock == "trade" else "update", node.args[0])
+            ]
+        return [_ClockedNode("update", node)] if (clock, node.clock) == ("trade", "update") else []
 
     @property
     def query(self) -> tuple[object, ...]:
@@ -79,12 +81,12 @@ class ExpressionTables:
     def __init__(self, checker: Checker, outside: Mapping[Node, Values] = {}) -> None:
         self._checker, self._outside = checker, outside
         self._numbers = count()
-        self._bounds: dict[_Step, Bounds] = {}
-        self._tables: dict[_Step, str] = {}
+        self._bounds: dict[_ClockedNode, Bounds] = {}
+        self._tables: dict[_ClockedNode, str] = {}
 
     def compute(self, roots: list[Node]) -> Iterator[tuple[Node, Values]]:
         """Each root's values, beside `points`. They last until the next root is asked for."""
-        wanted = {_Step("sample", root): root for root in roots}
+        wanted = {_ClockedNode("sample", root): root for root in roots}
         steps = _in_order(list(wanted))
         readers = defaultdict(set)
         for step in steps:
@@ -108,7 +110,7 @@ class ExpressionTables:
                 yield step.node, Values(self._beside("sample", [step]), self._bounds[step])
             self._drop_unread(readers)
 
-    def _drop_unread(self, readers: Mapping[_Step, set[_Step]]) -> None:
+    def _drop_unread(self, readers: Mapping[_ClockedNode, set[_ClockedNode]]) -> None:
         before = set(self._tables.values())
         self._tables = {
             step: table
@@ -118,11 +120,11 @@ class ExpressionTables:
         for table in before - set(self._tables.values()):
             self._checker.connection.execute(f"DROP TABLE {table}")
 
-    def _beside(self, clock: str, steps: list[_Step]) -> str:
+    def _beside(self, clock: str, steps: list[_ClockedNode]) -> str:
         tables = dict.fromkeys(self._tables[step] for step in steps if step in self._tables)
         return " POSITIONAL JOIN ".join([_ROWS[clock], *tables])
 
-    def _make_table(self, steps: list[_Step], kept: list[_Step]) -> None:
+    def _make_table(self, steps: list[_ClockedNode], kept: list[_ClockedNode]) -> None:
         columns = Columns(lambda: f"c{next(self._numbers)}")
         first = steps[0]
         if first.is_arithmetic:
@@ -142,7 +144,7 @@ class ExpressionTables:
         )
         self._tables |= dict.fromkeys(kept, table)
 
-    def _arithmetic(self, steps: list[_Step], columns: Columns) -> str:
+    def _arithmetic(self, steps: list[_ClockedNode], columns: Columns) -> str:
         for step in steps:
             args = [self._bounds[each] for each in step.inputs]
             if step.node.op == "previous":
@@ -151,7 +153,7 @@ class ExpressionTables:
                 self._bounds[step] = arithmetic(step.node.op, args, columns)
         return f"FROM {self._beside(steps[0].clock, [e for step in steps for e in step.inputs])}"
 
-    def _series(self, steps: list[_Step], columns: Columns) -> str:
+    def _series(self, steps: list[_ClockedNode], columns: Columns) -> str:
         if steps[0].clock == "trade":
             self._bounds |= {step: exact(columns.add(step.node.op)) for step in steps}
             return "FROM trades"
@@ -163,14 +165,14 @@ class ExpressionTables:
             rows = self._query("books", rows=rows)
         return rows
 
-    def _latest(self, steps: list[_Step], columns: Columns) -> str:
+    def _latest(self, steps: list[_ClockedNode], columns: Columns) -> str:
         self._bounds |= {step: columns.named(self._bounds[step.inputs[0]]) for step in steps}
         (clock, node), read = steps[0], steps[0].inputs[0].clock
         if clock == "trade":
             return self._query("at_trades", ticks=self._ticks(steps))
         return self._query(f"last_{read}", ticks=self._ticks(steps), delay=literal(node.delay))
 
-    def _windows(self, steps: list[_Step], columns: Columns) -> str:
+    def _windows(self, steps: list[_ClockedNode], columns: Columns) -> str:
         aggregates, node = Aggregates(columns), steps[0].node
         args = [self._at_ticks_only(step.inputs[0]) for step in steps]
         for step, x in zip(steps, args, strict=True):
@@ -191,19 +193,19 @@ class ExpressionTables:
             window=literal(node.window),
         )
 
-    def _at_ticks_only(self, step: _Step) -> Bounds:
+    def _at_ticks_only(self, step: _ClockedNode) -> Bounds:
         """The ends of windows are rows too, and a constant must not count there."""
         x = self._bounds[step]
         return x if step in self._tables else exact(f"if(symbol IS NULL, NULL, {x.low})")
 
-    def _ticks(self, steps: list[_Step]) -> str:
+    def _ticks(self, steps: list[_ClockedNode]) -> str:
         """The updates or trades, with the columns that these steps read."""
         inputs = [step.inputs[0] for step in steps]
         names = {name: None for e in inputs if e in self._tables for name in self._bounds[e]}
         selected = ", ".join(["number", "symbol", "time", *(n for n in names if n != "false")])
         return f"(SELECT {selected} FROM {self._beside(inputs[0].clock, inputs)})"
 
-    def _looked_up(self, step: _Step, columns: Columns) -> str:
+    def _looked_up(self, step: _ClockedNode, columns: Columns) -> str:
         node = step.node
         if node in self._outside:
             table, bounds = self._outside[node]
@@ -222,11 +224,11 @@ class ExpressionTables:
         return self._checker.query(f"expressions/{name}", values)
 
 
-def _in_order(roots: list[_Step]) -> list[_Step]:
+def _in_order(roots: list[_ClockedNode]) -> list[_ClockedNode]:
     """Each step once, after its inputs."""
-    found: dict[_Step, None] = {}
+    found: dict[_ClockedNode, None] = {}
 
-    def visit(step: _Step) -> None:
+    def visit(step: _ClockedNode) -> None:
         if step not in found:
             for each in step.inputs:
                 visit(each)

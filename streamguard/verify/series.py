@@ -21,7 +21,8 @@ def at_update(series: Node, columns: Columns) -> Bounds:
     if series.op == "order_flow":
         return _order_flow(series.level, columns)
     if series.op in tree.DEPTH_SERIES:
-        return _depth(*series.op.split("_"), series.level, columns)
+        side, measure = series.op.split("_")
+        return _depth(side, measure, series.level, columns)
     if series.op in tree.VOLUME_SERIES:
         return _around(series.op, sum_slack("volume", "has_fractions"), columns)
     return exact(columns.add(_quoted(series.op, series.level)))

@@ -162,6 +162,16 @@ class Study:
         last = {"known_at": START + 30 * DAY, "value": 0.0, "symbol": None, "time": None}
         return values + [last | {"name": name} for name in SERIES]
 
+    def change_from(self, time):
+        """Give other numbers to every tick and value from then on."""
+        for tick in (tick for tick in self.ticks if tick["time"] >= time):
+            for key in tick.keys() & {"bid", "ask", "price", "bid_size", "ask_size", "size"}:
+                tick[key] = tick[key] and tick[key] * 1.0005
+            for key in tick.keys() & {"bids", "asks"}:
+                tick[key] = [[price * 1.0005, size + 1] for price, size in tick[key]]
+        for value in (value for value in self.values if value["known_at"] >= time):
+            value["value"] = self.rng.random()
+
     def scan(self):
         return Scan(self.ticks, self.values, self.spec, self.hours)
 

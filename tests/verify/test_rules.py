@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 import pytest
 from dirty_markets import CHOICES, COMBINATIONS, dirty_store
 from msgspec.structs import replace
+from planted_faults import staging, with_column
 from support import SPEC, START, S, make_store, need_data, query, quote, steady
 
 import streamguard as sg
 from streamguard.cli.verify import verdict_text
 from streamguard.engine import driver
-from streamguard.store.writer import Writer
 from streamguard.verify import checks, tick_tables
 
 # STREAMGUARD_TEST_ROUNDS=N tries every combination N times, each with a seed of its own.
@@ -30,21 +30,6 @@ def some_combinations(count):
     rng = random.Random(0)
     columns = [rng.sample((choices * count)[:count], count) for choices in CHOICES.values()]
     return [dict(zip(CHOICES, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def staging(monkeypatch, table, fault):
-    stage = Writer.stage
-    monkeypatch.setattr(
-        Writer, "stage", lambda w, name, t: stage(w, name, fault(t) if name == table else t)
-    )
-
-
-def with_column(name, change):
-    def fault(rows):
-        values = change(rows[name]).cast(rows[name].type)
-        return rows.set_column(rows.column_names.index(name), name, values)
-
-    return fault
 
 
 @pytest.mark.parametrize(
@@ -84,7 +69,7 @@ def test_an_engine_that_cleans_by_other_limits_is_caught(path, monkeypatch, limi
     monkeypatch.setattr(
         driver,
         "_rules",
-        lambda spec: rules(replace(spec, cleaning=replace(spec.cleaning, **limits))),
+        lambda spec, built: rules(replace(spec, cleaning=replace(spec.cleaning, **limits)), built),
     )
     dirty_store(path, 1, CLEANED, symbols="A", count=1000)
     monkeypatch.setattr(checks, "MOST_FAULTS", 1000)
@@ -131,7 +116,11 @@ def test_every_feature_that_the_rules_claim_is_caught_when_wrong(path, monkeypat
 
 
 def test_each_feature_is_reported_with_the_check_that_it_had(path):
-    features = {"spread": {"kind": "spread"}, "other": {"kind": "spread", "symbol": "X"}}
+    @sg.feature(window="1s", compile=False)
+    def other(mid):
+        return len(mid)
+
+    features = {"spread": {"kind": "spread", "symbol": "X"}, "other": other}
     make_store(path, steady(0, 20), SPEC | {"features": features})
     plain, replayed = sg.verify(path), sg.verify(path, replay=True)
     assert plain.features == {"spread": "rules", "other": "none"}
