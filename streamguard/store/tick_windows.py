@@ -109,7 +109,8 @@ class TickWindows:
                 return _between(arrays, start, end)
         first, last, arrays = self._fetched.get(symbol, (start, end, {}))
         if not arrays or start < first or last < end:
-            first, last = min(first, start), max(last, end)
+            # Not widened past damage, which may lie between two stretches that can be read.
+            first, last = (start, end) if self._damage else (min(first, start), max(last, end))
             self._fetched[symbol] = first, last, self._fetch(symbol, first, last)
         return _between(self._fetched[symbol][2], start, end)
 

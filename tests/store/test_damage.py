@@ -211,7 +211,8 @@ def test_a_restart_across_unreadable_ticks_repeats_no_sample(path, tmp_path, sam
 
 def test_a_window_into_a_damaged_segment_gives_null(path, tmp_path):
     spec = SMALL | {"features": {"other": {"kind": "momentum", "window": "2s", "symbol": "B"}}}
-    others, own = [table(steady(t, t + 30, "B")) for t in (0, 30, 60)], table(steady(0, 90, "A"))
+    others = [table(steady(t, t + 30, "B")) for t in range(0, 150, 30)]
+    own = table(steady(0, 150, "A"))
 
     def feature(store):
         with sg.Guard(store) as guard:
@@ -221,8 +222,11 @@ def test_a_window_into_a_damaged_segment_gives_null(path, tmp_path):
 
     expected = feature(copy_of(in_commits(path, *others, spec=spec), tmp_path / "whole"))
     damage(nth(path, "ticks", 1), "flipped")
-    # The quote that stands at a window's start is looked for in the minute before it.
-    assert feature(path) == {t: None if t > 30 else value for t, value in expected.items()}
+    # A window reaches back 2 s, and then a minute for the quotes that stand at its start.
+    found = feature(path)
+    nulls = [t for t in found if found[t] != expected[t]]
+    assert nulls == list(range(31, nulls[-1] + 1)) and 66 <= nulls[-1] < 125
+    assert {found[t] for t in nulls} == {None}
     assert None not in [expected[t] for t in range(30, 68)]
     with pytest.raises(sg.DamagedStore, match="--salvage"):
         sg.evaluate(path)
