@@ -96,7 +96,7 @@ def check(store, folder, ticks, sent, tables):
             & (times[missed] <= gap["end_time"])
         )
     assert covered.all(), "a tick is missing outside the gaps"
-    assert len(changes) <= len(gaps) <= 2 * len(changes), "a gap has no takeover, or the reverse"
+    assert len(changes) <= len(gaps) <= 3 * len(changes), "a gap has no takeover, or the reverse"
 
     with sg.Guard(folder / "unbroken", sg.Spec.from_dict(tables)) as unbroken:
         unbroken.push(ticks.slice(0, numbers[-1] + 1))

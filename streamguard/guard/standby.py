@@ -172,6 +172,8 @@ class Collectors:
             own.yielded.discard(stream)
         elif active is None:
             self._activate(name, {stream})
+        elif self._reunites(name, active, stream):
+            taken |= self._activate(name, {stream})
         elif stream not in own.standby:
             rival = self._all[active]
             # This may be that collector itself, started again under another name.
@@ -181,6 +183,11 @@ class Collectors:
             rival.unanswered.setdefault(name, time)
             self._rivals.pop(name, None)
         return taken
+
+    def _reunites(self, name: str, active: str, stream: Stream) -> bool:
+        """Of two that send both, trades go with quotes. Else one's lag would move them in time."""
+        quotes = stream[0], codes.QUOTE
+        return self._active.get(quotes) == name and quotes in self._all[active].standby
 
     def _activate(self, name: str, streams: set[Stream]) -> set[str]:
         for stream in streams:

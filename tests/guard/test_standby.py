@@ -95,6 +95,14 @@ def test_a_rebuild_that_runs_on_its_own_settles_on_one_collector(path, tmp_path)
     assert counted(tmp_path / "new") == {"a": (0, 9.5)} and gaps(tmp_path / "new") == []
 
 
+def test_of_two_that_send_both_the_one_with_the_quotes_gets_the_trades(path):
+    first, second = Collector("a"), Collector("b")
+    split = [first.send(0, quote(0, 100)), second.send(0.1, trade(0.1))]
+    take(path, split + merged(feed(second, 1, 5), feed(first, 1, 5)))
+    assert counted(path, "trades") == {"b": (0.1, 1), "a": (1.5, 4.5)}
+    assert gaps(path)[-1] == (1, 1.5)
+
+
 def test_heartbeats_keep_a_collector_active_and_so_does_the_guards_own_outage(path):
     active, spare = Collector("a"), Collector("b")
     beating = feed(active, 0, 2) + [active.beat(second) for second in range(2, 6)]
