@@ -5,6 +5,7 @@ session. Both need the paho client underneath it, and this is the only file that
 """
 
 import asyncio
+import errno
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,12 @@ _NEVER_EXPIRES = 0xFFFF_FFFF
 # Unacknowledged messages that the broker may send, so that one fsync covers many.
 _RECEIVE_MAXIMUM = 4096
 Receiver = Callable[["Connection", mqtt.MQTTMessage], None]
+
+
+def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiomqtt may ask to write to a socket that has just closed. The loss is reported anyway."""
+    if getattr(context.get("exception"), "errno", None) != errno.EBADF:
+        loop.default_exception_handler(context)
 
 
 class Connection:

@@ -27,7 +27,7 @@ from streamguard.guard.serving import MARKS
 from streamguard.live import broker as topics
 from streamguard.live import triggers
 from streamguard.live.broker import Broker
-from streamguard.live.connection import Connection
+from streamguard.live.connection import Connection, on_loop_error
 from streamguard.live.handover import follow_origin
 from streamguard.live.health import DataHealth
 from streamguard.live.pipeline import Pipeline
@@ -149,6 +149,7 @@ class Service:
 
     async def _run(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._loop.set_exception_handler(on_loop_error)
         self._add_triggers()
         self.pipeline = Pipeline(
             self.ingress,
