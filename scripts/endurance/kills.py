@@ -167,7 +167,7 @@ def main(folder, kills):
         for _ in range(kills):
             time.sleep(rng.uniform(0, 1))
             broker.send(rng.choice(BAD), topic="ticks/bad")
-            if rng.random() < 0.15:
+            if rng.random() < 0.4:
                 must_switch.set()
             if rng.random() < 0.3:
                 broker.kill()
