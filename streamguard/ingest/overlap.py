@@ -218,7 +218,7 @@ class StoreMerge:
                     dropped[new] = coming & (self._overlap != "add")
                     continue
                 old = old[comparable[old] & (~is_live[old] | np.isin(times[old], times[new]))]
-                given, stored = _Rows(batch, new), _Rows(batch, old)
+                given, stored = _StreamTicks(batch, new), _StreamTicks(batch, old)
                 self._require_agreement(stream, adding[stream], given, stored)
                 superseded = given.superseded_by(stored)
                 dropped[new] = superseded | live | coming
@@ -248,7 +248,7 @@ class StoreMerge:
         return repeated | (rival & (self._overlap == "skip"))
 
     def _require_agreement(
-        self, stream: Stream, extents: list[Extent], given: "_Rows", stored: "_Rows"
+        self, stream: Stream, extents: list[Extent], given: "_StreamTicks", stored: "_StreamTicks"
     ) -> None:
         """Within a file's span, it must have every stored tick."""
         if self._overlap is not None:
@@ -273,7 +273,7 @@ class StoreMerge:
         )
 
 
-class _Rows:
+class _StreamTicks:
     """Some ticks of one stream, in time order."""
 
     def __init__(self, batch: pa.Table, rows: Array) -> None:
@@ -281,18 +281,18 @@ class _Rows:
         own = batch.select(names).take(to_arrow(rows))
         self.times, self.hashes = values(own, "recv_time"), row_hashes(own, _COMPARED)
 
-    def _partners(self, other: "_Rows") -> tuple[Array, Array]:
+    def _partners(self, other: "_StreamTicks") -> tuple[Array, Array]:
         """Whether the other has a tick in the same place within each one's instant, and which."""
         place = np.arange(len(self.times)) - np.searchsorted(self.times, self.times)
         partner = np.searchsorted(other.times, self.times) + place
         return partner < np.searchsorted(other.times, self.times, "right"), partner
 
-    def have_twins_in(self, other: "_Rows") -> Array:
+    def have_twins_in(self, other: "_StreamTicks") -> Array:
         found, partner = self._partners(other)
         found[found] = self.hashes[found] == other.hashes[partner[found]]
         return found
 
-    def superseded_by(self, stored: "_Rows") -> Array:
+    def superseded_by(self, stored: "_StreamTicks") -> Array:
         """Stored ticks settle their instant, unless these have them all and go on."""
         has_partner, _ = self._partners(stored)
         contested = self.times[has_partner & ~self.have_twins_in(stored)]
