@@ -125,7 +125,7 @@ class Market:
 
     def take_quote(self, tick):
         time, tick["mid"] = tick["time"], (tick["bid"] + tick["ask"]) / 2
-        mid = tick["mid"] / self.factor(time)
+        mid = (tick["bid"] / self.factor(time) + tick["ask"] / self.factor(time)) / 2
         last = self.quotes[-1] if self.quotes else None
         if self.rules:
             usual = Usual(self.rules, self.quotes, time, time)

@@ -17,7 +17,8 @@ AT_UPDATES += ("bid_depth", "ask_depth", "bid_notional", "ask_notional")
 class Hours:
     """Weekday sessions within one local day, in a zone whose offset is fixed. Or none at all."""
 
-    def __init__(self, opens=0, closes=DAY, offset=0, days=7):
+    def __init__(self, opens=0, closes=DAY, offset=0, days=7, closing_print=0):
+        self.closing_print = closing_print
         self.opens, self.closes, self.offset, self.days = opens, closes, offset, days
 
     def _day(self, wall):
@@ -27,7 +28,7 @@ class Hours:
 
     def is_open(self, wall):
         _, day, time = self._day(wall)
-        return day < self.days and self.opens <= time < self.closes
+        return day < self.days and self.opens <= time < self.closes + self.closing_print
 
     def trading(self, wall):
         """Closed time belongs to the session before it."""
@@ -42,9 +43,14 @@ class Hours:
     def earlier(self, wall, duration):
         return min(wall - duration, self.wall(self.trading(wall) - duration))
 
+    def weekday(self, trading):
+        return self._day(self.wall(trading))[1]
+
     def open_time(self, trading):
         days, time = divmod(trading - self.opens, DAY)
-        return days * (self.closes - self.opens) + min(time, self.closes - self.opens)
+        return days * (self.closes - self.opens) + min(
+            time, self.closes + self.closing_print - self.opens
+        )
 
 
 class Tape:
@@ -236,7 +242,7 @@ class Scan:
             "zscore_across": self._across(_zscore),
             "rank_across": self._across(_rank),
             "time_of_day": Term(lambda _, t0: t0 % DAY / S),
-            "day_of_week": Term(lambda _, t0: t0 // DAY % self.hours.days),
+            "day_of_week": Term(lambda _, t0: self.hours.weekday(t0)),
             "null": term(None),
             **{name: lifted(function) for name, function in FUNCTIONS.items()},
         }

@@ -111,7 +111,9 @@ class Study:
         rng = self.rng = random.Random(seed)
         has_hours, by_trades = seed % 2 == 1, seed % 4 == 3 or seed % 8 == 4
         self.hours = (
-            Hours(_OPENS, _OPENS + SESSION, 11 * 1800 * S, days=5) if has_hours else Hours()
+            Hours(_OPENS, _OPENS + SESSION, 11 * 1800 * S, 5, 1000 * by_trades)
+            if has_hours
+            else Hours()
         )
         if isinstance(features, int):
             features = Writer(rng, not by_trades).features(features)

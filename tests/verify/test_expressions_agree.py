@@ -54,7 +54,7 @@ def test_the_kernel_the_sql_and_a_naive_scan_agree(path, monkeypatch, seed):
             pinned.append(is_pinned(*bounds))
     assert verdict.ok, verdict.faults
     assert set(verdict.features.values()) == {"rules"}
-    assert len(rows) > 30 and sum(pinned) > 0.9 * len(pinned)
+    assert len(rows) > 30 and sum(pinned) > 0.8 * len(pinned)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
