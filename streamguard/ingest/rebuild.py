@@ -76,6 +76,11 @@ def rebuild(
     has_head = bool(old_head.root)  # and not one that was pieced together from the commits
     corrections = TickCorrections.parse(start, end, drop)
     adding, replacing = _find(files, replace, reader or TickReader())
+    if salvage and adding and adding[0].reader.overlap is not None:
+        raise InputError(
+            f"{option('overlap')} would double or drop the trades that the store has lost. Name "
+            f"the original files under {option('replace')}, or add other files in a second rebuild"
+        )
     corrections.files, corrections.replacements = (
         {file.sha256 for file in part} for part in (adding, replacing)
     )

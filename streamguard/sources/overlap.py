@@ -266,10 +266,13 @@ def _left_out(earlier: _Stretch, later: _Stretch) -> list[tuple[Span, int, int]]
         return [(later.span, start, end)]
     problem = (
         f"{one.name} and {other.name} both have trades of {later.span.symbol!r} from "
-        f"{format_time(start)} to {format_time(end)}, and they are not equal row for row. If they "
-        f"are different trades, such as two venues', give {option('overlap', 'add')}. If they are "
-        f"the same, give {option('overlap', 'skip')} to keep only those of {one.name} in that time"
+        f"{format_time(start)} to {format_time(end)}, and they are not equal row for row."
     )
     if one.number < 0:
-        raise StoreConflict(f"{problem}. If the file is to win, name it under {option('replace')}")
-    raise InputError(problem)
+        replace = option("replace")
+        problem += f" If the file is right, or has what the store lacks, name it under {replace}."
+    raise (StoreConflict if one.number < 0 else InputError)(
+        f"{problem} If they are different trades, such as two venues', give "
+        f"{option('overlap', 'add')}. To keep only those of {one.name} in that time, whatever it "
+        f"lacks there, give {option('overlap', 'skip')}"
+    )

@@ -349,3 +349,18 @@ def test_a_flipped_digit_makes_no_consumer_skip_folds(path):
         next(polls)
     file.unlink()
     assert next(iter(sg.open(path).retrains("desk"))).number == 3
+
+
+def test_the_original_file_brings_lost_trades_back(path, tmp_path):
+    trades = [
+        {"time": q["time"] + 1, "symbol": "A", "price": 100.0, "size": 2.0} for q in steady(0, 90)
+    ]
+    ticks = table(sorted(steady(0, 90, "A") + trades, key=lambda tick: tick["time"]))
+    pq.write_table(ticks, file := tmp_path / "day.parquet")
+    expected = samples(in_commits(path, ticks[:120], ticks[120:240], ticks[240:], spec=SPEC))
+    damage(nth(path, "ticks", 1), "lost")
+    for reader in (None, sg.TickReader(overlap="skip")):
+        with pytest.raises(sg.InputError, match="under replace="):
+            sg.rebuild(path, tmp_path / "new", file, salvage=True, reader=reader)
+    sg.rebuild(path, tmp_path / "new", replace=file, salvage=True)
+    assert samples(tmp_path / "new") == expected
