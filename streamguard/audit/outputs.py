@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamguard.audit.altered_ticks import as_floats, is_number, read_stamps
 from streamguard.core.arrow import Array, from_text, present, to_arrow, to_numpy, whole
 from streamguard.core.errors import InputError
+from streamguard.core.times import UNITS
 from streamguard.spec.spec import SAMPLE_COLUMNS
 
 # What a store's samples, and a table for `evaluate`, hold about each row's outcome.
@@ -19,6 +20,27 @@ UNENDED = np.iinfo(np.int64).max
 
 _ROUNDING = 1e-9  # of a column's typical size
 _ROUNDING_OF_FLOAT32 = 1e-5
+STEPS_OF_A_TIME = 4  # by which a time that is held as a float may be rounded
+_NEAR = 366 * UNITS["d"]
+
+
+def are_times(values: Array, t0: Array) -> bool:
+    """Whether these floats count seconds or a part of them from 1970 to about the time of the rows.
+
+    The size of such a number says nothing of how small a change matters.
+    """
+    if not len(values := values[np.isfinite(values) & (values != 0)]):
+        return False
+    low, high = np.quantile(values, [0.1, 0.9])
+    first, last = int(t0.min()) - _NEAR, int(t0.max()) + _NEAR
+    units = (unit for unit in UNITS.values() if unit <= UNITS["s"])
+    return first > 0 and any(first / unit <= low and high <= last / unit for unit in units)
+
+
+def are_whole(values: Array, largest: float = 2.0**53) -> bool:
+    """Beyond `largest` every float is whole, however it was rounded."""
+    values = values[np.isfinite(values)]
+    return bool(((values == np.rint(values)) & (np.abs(values) <= largest)).all())
 
 
 class PipelineOutput:
@@ -51,6 +73,7 @@ class PipelineOutput:
         self.firsts = np.flatnonzero(starts)
         self.sizes = np.diff(self.firsts, append=len(t0))
         self._values: dict[str, Array] = {}
+        self._times: dict[str, bool] = {}
 
     def labels(self) -> list[str]:
         """Without a t1 these are no samples, and a `ret` or a `weight` may well be a feature."""
@@ -114,7 +137,15 @@ class PipelineOutput:
         kind = self.table[name].type
         if not pa.types.is_floating(kind):
             return 0.0
+        if self.holds_times(name):
+            return STEPS_OF_A_TIME * float(np.finfo(f"f{kind.byte_width}").eps)
         return _ROUNDING if kind == pa.float64() else _ROUNDING_OF_FLOAT32
+
+    def holds_times(self, name: str) -> bool:
+        """Of a column of floats."""
+        if name not in self._times:
+            self._times[name] = are_times(self.values(name), self.t0)
+        return self._times[name]
 
     def typical(self, name: str) -> float:
         sizes = np.abs(self.values(name))
@@ -177,7 +208,14 @@ class Comparison:
     def changed(self, name: str, noise: float) -> Array:
         """The rows of the base whose value differs by more than rounding."""
         sizes = np.nan_to_num(np.abs(self.base.values(name)[self.rows]), posinf=0)
-        return self.rows[self.distances(name) > noise + self.base.rounding(name) * sizes]
+        distances, rounding = self.distances(name), self.base.rounding(name)
+        differs = distances > noise + rounding * sizes
+        # Rounding does not turn one whole number into another, as in integers with a null.
+        if rounding and (doubtful := ~differs & (distances >= 1)).any():
+            largest = 2.0 ** (np.finfo(f"f{self.base.table[name].type.byte_width}").nmant + 1)
+            if all(are_whole(values, largest) for values in self.pairs(name)):
+                differs |= doubtful
+        return self.rows[differs]
 
     def not_trailing(self, name: str, rows: Array) -> Array:
         """Drops the rows that are empty only because the column now ends sooner."""

@@ -217,7 +217,7 @@ class Search:
         for name in self._checked():
             distances = comparison.distances(name)
             small = distances <= _LARGEST_NOISE * self._base.typical(name)
-            if self._base.rounding(name):
+            if self._base.rounding(name) and not self._base.holds_times(name):
                 self._noise[name] += 8 * distances[small].max(initial=0)
             if not small.all():
                 self._brittle.add(name)

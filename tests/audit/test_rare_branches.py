@@ -87,3 +87,19 @@ def test_what_could_not_be_planted_is_named_as_an_assumption():
     assert report.ok and not report.failures and "no leak found" in str(report)
     assert "crossed prices set off no leak (the pipeline failed on them)" in str(report)
     assert "takes more than runs=20" in str(sg.audit(each_second, made_up(1000), runs=20))
+
+
+def test_a_small_change_in_a_large_whole_number_or_a_time_is_a_leak():
+    def pipeline(ticks):
+        ns, total = ticks.time.astype("int64"), 10**13 + (ticks.bid_size // 1).cumsum()
+        own = {"ns": ns, "ms": ns // 10**6, "seconds": ns / 1e9, "total": total}
+        columns = {
+            f"{when}_{name}": column.shift(by)
+            for name, column in own.items()
+            for when, by in (("next", -1), ("last", 1))
+        }
+        return pd.DataFrame({"t0": ticks.time + pd.Timedelta(1, "ns")} | columns)
+
+    report, names = sg.audit(pipeline, calm(300), runs=24), ("ns", "ms", "seconds", "total")
+    assert set(report.leaks) == {f"next_{name}" for name in names}
+    assert set(report.passed) == {f"last_{name}" for name in names}
