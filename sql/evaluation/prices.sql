@@ -7,6 +7,7 @@ SELECT
     if($price_kind = 1, t.price, t.ask) AS ask,
     t.bid_size,
     t.ask_size,
+    coalesce(t.side, 0) AS side,
     coalesce(t.reason, 0) = 0 AS accepted
 FROM $stored_ticks AS t
 WHERE t.symbol IN $symbols AND coalesce(t.kind, 0) = $price_kind

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from streamguard.core.errors import option
 from streamguard.core.text import counted
-from streamguard.evaluation.dataset import listed
+from streamguard.evaluation.dataset import Dataset, listed
 from streamguard.evaluation.findings import Findings
 from streamguard.spec.spec import Spec
 
 
 def assumptions(
-    found: Findings, spec: Spec | None, cost_bps: float | None, of_audits: list[str]
+    found: Findings, spec: Spec | None, cost_bps: float | None, data: Dataset
 ) -> list[str]:
     return [
         *_of_prices(found, spec),
         *_of_costs(found, cost_bps),
         *_of_features(found, spec),
-        *(f"The audit assumed that {clause}." for clause in of_audits),
+        *(f"The audit assumed that {clause}." for clause in data.audit_assumptions),
+        *_of_untraded_rows(data.untraded_rows),
         *_of_choices(found),
     ]
 
@@ -24,8 +25,9 @@ def assumptions(
 def _of_prices(found: Findings, spec: Spec | None) -> Iterator[str]:
     if spec is None:
         yield (
-            "The table is priced once, on trust: its returns could be had, with no latency, and no "
-            f"position went missing from it. With {option('store')}, stored ticks price it instead."
+            "The table is priced once, on trust: its returns could be had, with no latency, they "
+            "allow for dividends and splits, and no position went missing from it. "
+            f"With {option('store')}, stored ticks price it instead."
         )
         return
     edges = [edge for edge in (found.edge, found.other_edge) if edge is not None]
@@ -42,6 +44,16 @@ def _of_prices(found: Findings, spec: Spec | None) -> Iterator[str]:
     yield (
         f"An order reaches the market in {found.latency}. A false price that outlasts the next "
         "update is taken for a real one."
+    )
+    if edges and edges[0].pricing == "next" and edges[0].without_sides:
+        yield (
+            f"For {counted(edges[0].without_sides, 'position')}, no sides of trades show the "
+            "spread, so nothing bounds the bounce between the bid and the ask. It is taken to be "
+            f"the {edges[0].bounce_bps:.2f} bps by which prices turn back."
+        )
+    yield (
+        "The adjustments are complete. A dividend, split or roll that has none is taken for a "
+        "move that a position would gain or lose."
     )
     if spec.cleaning is None:
         yield "The store has cleaning off, so its bad ticks and splits are taken for real moves."
@@ -61,7 +73,7 @@ def _of_costs(found: Findings, cost_bps: float | None) -> Iterator[str]:
                 "takes passive fills, which nothing here tests."
             )
         elif edge and (edge.bounce_bps or 0) > edge.cost_bps:
-            doubt = f" The trades bounce as if the spread were {edge.bounce_bps:.2f} bps or more."
+            doubt = f" The trades bounce as if the spread were {edge.bounce_bps:.2f} bps."
         yield f"A round trip costs the stated {cost_bps:g} bps.{doubt}"
     yield (
         "Orders fill whole and move no price, any symbol can be sold short, and there is no fee "
@@ -79,6 +91,14 @@ def _of_features(found: Findings, spec: Spec | None) -> Iterator[str]:
     if spec is not None:
         values = ", and each external value at its known_at" if spec.series else ""
         yield f"Each tick could be known at its stamp{values}."
+
+
+def _of_untraded_rows(count: int) -> Iterator[str]:
+    if count:
+        yield (
+            f"The table lacks {counted(count, 'row')} that the audited pipeline made, and no "
+            f"hindsight chose them. With {option('store')}, they are traded too."
+        )
 
 
 def _of_choices(found: Findings) -> Iterator[str]:

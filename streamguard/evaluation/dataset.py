@@ -42,6 +42,7 @@ class Dataset:
     spec_sha256: str | None = None
     has_hours: bool = False
     dropped_rows: int = 0
+    untraded_rows: int = 0  # of an audit's output, which a table without a store lacks
     wrong_returns: int | None = None  # of a table, by its store's prices
     is_pandas: bool = False
     audit_assumptions: list[str] = field(default_factory=list)

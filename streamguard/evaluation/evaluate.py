@@ -21,6 +21,7 @@ from streamguard.evaluation.fills import Prices
 from streamguard.evaluation.findings import Pricing, Proof
 from streamguard.evaluation.from_store import due_samples, read_store
 from streamguard.evaluation.from_table import chosen_features
+from streamguard.evaluation.lacking_rows import count_lacking
 from streamguard.evaluation.overfitting import finite
 from streamguard.evaluation.trials import TrialLogs
 from streamguard.spec.spec import Spec
@@ -204,13 +205,13 @@ def _read_table(
         data = from_table.read_table(table, layout, np.ones(len(table), bool))
         prices = from_table.stated_prices(table, returns)
         proofs = prove_table(table, names, audits, None, None)
+        data.untraded_rows = count_lacking(given, audits)
     else:
         samples = due_samples(snapshot)
         table = table_on_store.tradable_rows(given, samples, returns)
         proofs = prove_table(table, names, audits, snapshot.spec, samples)
-        from_store = [name for name in names if proofs[name] == FROM_STORE]
         data, prices = table_on_store.read_table_on_store(
-            table, layout, snapshot, samples, from_store, bool(audits), latency
+            table, layout, snapshot, samples, proofs, audits, latency
         )
     data.dropped_rows, data.is_pandas = len(given) - len(table), hasattr(source, "iloc")
     assumed = (clause for audit in audits for clause in getattr(audit, "assumptions", ()))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamguard.audit.outputs import STEPS_OF_A_TIME, are_times, are_whole
 from streamguard.audit.reports import ROWS
 from streamguard.core.errors import InputError
 from streamguard.core.times import format_time, parse_time
@@ -17,6 +18,7 @@ from streamguard.evaluation.findings import Proof
 from streamguard.evaluation.from_table import numbers, same_samples
 from streamguard.spec.spec import Spec
 from streamguard.store.head import Head
+from streamguard.validation.inputs import read_times
 
 CHOSEN_ROWS = "which rows exist depends on the future"
 LONG_LABEL = "a label reads past its t1"
@@ -91,11 +93,16 @@ def _mismatches(table: pa.Table, reference: pa.Table, names: list[str]) -> dict[
     if not names or not len(reference):
         return dict.fromkeys(names, "its rows are not in")
     own, other = same_samples(table, reference)
+    t0 = read_times(table["t0"], "t0").values
     found: dict[str, str | None] = {}
     for name in names:
-        values = numbers(table, name)[own]
-        # The tolerance lets a column pass through float32 or a text file.
-        same = np.isclose(values, numbers(reference, name)[other], 1e-6, 0, equal_nan=True)
+        values, true = numbers(table, name)[own], numbers(reference, name)[other]
+        # The tolerance lets a column pass through float32 or a text file. In a time or a count,
+        # it would let a later value pass too.
+        tolerance = 1e-6
+        if table[name].type != pa.float32() and (are_whole(true) or are_times(true, t0)):
+            tolerance = STEPS_OF_A_TIME * float(np.finfo(float).eps)
+        same = np.isclose(values, true, tolerance, 0, equal_nan=True)
         wrong = len(table) - np.count_nonzero(np.bincount(own[same]))
         found[name] = f"{wrong:,} of its values are not those of" if wrong else None
     return found

@@ -37,7 +37,7 @@ class Sample(Struct, frozen=True):
     effective_sample_size: float
     censored_rows: int
     ended_rows: int  # of symbols whose quotes ended before the label did
-    left_out_rows: int  # a store's labelled samples that its table lacks, which are traded too
+    left_out_rows: int  # of a store or an audit, which its table lacks. They are traded too.
     dropped_rows: int
     flat_share: float
     symbols: int
@@ -81,7 +81,7 @@ class Edge(Struct, frozen=True):
     gross_bps: Estimate
     cost_bps: float
     net_bps: Estimate
-    beyond_drift_bps: Estimate  # gross, less what each side would earn at any time
+    beyond_drift_bps: Estimate  # gross, less what each side would earn in its symbol at any time
     break_even_cost_bps: float
     later_half_net_bps: float
     trimmed_net_bps: Estimate  # without the best 1% of the round trips
@@ -89,6 +89,11 @@ class Edge(Struct, frozen=True):
     clearly_loses: bool
     quoted_spread_bps: float | None
     bounce_bps: float | None  # the spread that trade prices show
+    beyond_bounce_bps: Estimate | None  # gross, less that
+    without_sides: int  # round trips in trade prices whose sides show no spread
+    # Without what short positions gained across nights and gaps, in symbols with no adjustment.
+    # None if they gained nothing.
+    net_while_open_bps: Estimate | None
     caught_by_gaps: int
     caught_by_gaps_net_bps: float  # in total
     in_ended_symbols: int
@@ -96,6 +101,15 @@ class Edge(Struct, frozen=True):
     assumed_to_lose: int  # since their signals are not known
     over_unexplained_moves: int
     capacity: Capacity | None
+
+
+class Signals(Struct, frozen=True):
+    """Counts of the walk-forward test rows."""
+
+    admitted: int  # by the bar, whether or not a position was free
+    covering: int  # expected to cover their cost
+    met_no_size: int  # admitted, and an order arrived at a quote with a side of size 0
+    min_trade_share: float
 
 
 class AtLatency(Struct, frozen=True):
@@ -179,6 +193,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     leakage_gap: float  # shuffled less walk-forward AUC
     edge: Edge | None  # None if the model never traded
     other_edge: Edge | None  # of the same positions, under the second pricing if there is one
+    signals: Signals
+    unused_quotes: bool  # Trades give the price, though the store has quotes.
     latency: str | None  # None for a table without a store
     by_latency: list[AtLatency]
     by_symbol: list[Subtotal]  # from the largest total gain to the largest loss

@@ -38,6 +38,7 @@ class Fit:
 class Prediction:
     score: Array
     side: Array  # 1 to buy, -1 to sell, 0 to stay out
+    covers: Array  # whether the expected move covers the cost
     importance: Array | None
 
 
@@ -75,7 +76,7 @@ def run_fit(job: Job, fit: Fit) -> Prediction:
     side = np.where(data.blind[test], np.where(data.ret[test] > 0, -1, 1), side).astype(np.int8)
     probed = _some(test[data.labelled[test]], random)
     importance = _importance(model, data, probed, random) if fit.with_importance else None
-    return Prediction(score, side, importance)
+    return Prediction(score, side, np.abs(covered) >= 1, importance)
 
 
 def _some(rows: Array, random: np.random.Generator) -> Array:

@@ -117,7 +117,7 @@ def in_order(table: pa.Table) -> pa.Table:
 
 def same_samples(table: pa.Table, reference: pa.Table) -> tuple[Array, Array]:
     """The pairs of rows that have the same t0, and the same symbol if both tables have symbols."""
-    if not len(reference):
+    if not (len(table) and len(reference)):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     by_symbol = "symbol" in table.column_names and "symbol" in reference.column_names
 
@@ -216,4 +216,4 @@ def stated_prices(table: pa.Table, returns: str) -> Prices:
     unknown = np.full(len(table), np.nan)
     entry, size = column(_SPREADS[0], unknown), column("quoted_size", unknown)
     fills = Fills(numbers(table, returns), entry, column(_SPREADS[1], entry))
-    return Prices({"table": fills}, entry, size, size, np.zeros(len(table), bool))
+    return Prices({"table": fills}, entry, size, size, np.zeros(len(table), bool), size == 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from streamguard.core.arrow import (
     to_mask,
     to_numpy,
 )
-from streamguard.core.times import EARLIEST, LATEST, UNITS
+from streamguard.core.times import EARLIEST, LATEST
 from streamguard.evaluation.dataset import IN_BPS
 from streamguard.spec.hours import Calendar
 from streamguard.spec.spec import Label
@@ -23,7 +24,6 @@ from streamguard.store.snapshot import Snapshot
 from streamguard.ticks.prices import price_source, stands
 from streamguard.validation.triple_barrier import triple_barrier
 
-_BOUNCE_STRIDES, _FEWEST_BOUNCES = (1, 4, 16, 64), 100
 _BATCH_TICKS, _BATCH_SYMBOLS = 500_000, 50
 
 
@@ -36,6 +36,8 @@ class Market:
     spread: Array
     bid_size: Array
     ask_size: Array
+    side: Array  # of a trade, or 0
+    is_adjusted: bool  # whether the symbol has any adjustment
     jumps: Array  # the times of the quotes that cleaning ignored as such
     gap_starts: Array
     gap_ends: Array
@@ -58,20 +60,49 @@ class Market:
         """The update after each. Where the quotes end, only the last is left."""
         return np.minimum(updates + 1, len(self.time) - 1)
 
+    @cached_property
+    def _two_sided(self) -> Array:
+        """For each update, the first from it on that has no side of size 0, or else the last."""
+        last = len(self.time) - 1
+        own = np.where((self.bid_size == 0) | (self.ask_size == 0), last, np.arange(last + 1))
+        return np.minimum.accumulate(own[::-1])[::-1]
+
+    def with_size(self, updates: Array) -> Array:
+        """A side of size 0 is no price, and leaves no mid, so an order waits for both sides."""
+        return np.asarray(self._two_sided[updates])
+
+    def moves_while_closed(self, calendar: Calendar) -> Array:
+        """The sum of the log returns across nights and gaps, up to each update."""
+        reopens = self.gap_ends
+        if calendar.sessions is not None:
+            reopens = np.append(reopens, to_numpy(calendar.sessions["opens"]))
+        after, moves = np.searchsorted(self.time, reopens), np.zeros(len(self.time))
+        after = after[(after > 0) & (after < len(self.time))]
+        moves[after] = np.log(self.mid[after] / self.mid[after - 1])
+        return np.cumsum(moves)
+
     def spans_unexplained(self, entry: Array, leave: Array) -> Array:
         """Whether an unexplained move lies between these pairs of updates."""
         moves = self.gap_ends[self.unexplained]
         before, by = (np.searchsorted(moves, self.time[at], "right") for at in (entry, leave))
         return np.asarray(by > before)
 
-    def forced_exits(self, t0: Array, label: Label, volatility: Array, calendar: Calendar) -> Array:
-        """When positions with no label close: as planned, or else just after the gap."""
+    def forced_exits(
+        self, t0: Array, label: Label, hold: int | None, volatility: Array, calendar: Calendar
+    ) -> Array:
+        """When positions with no label close: as planned, or else just after the gap.
+
+        The plan is the label's, or to close `hold` after `t0` with no barriers.
+        """
 
         def barrier(bps: float | None, multiple: float | None) -> Array | float | None:
+            if hold is not None:
+                return None
             return np.fmax(multiple * volatility * IN_BPS, label.floor_bps) if multiple else bps
 
         opened = calendar.to_trading(t0) + int(label.entry_delay)
-        horizon, time = int(label.horizon) - int(label.entry_delay), calendar.to_trading(self.time)
+        horizon = max(1, int(label.horizon if hold is None else hold) - int(label.entry_delay))
+        time = calendar.to_trading(self.time)
         # One more price lets the labels of a symbol that has ended show their barriers.
         planned = triple_barrier(
             np.append(time, max(time[-1], opened.max()) + horizon + 1),
@@ -91,24 +122,6 @@ class Market:
         touched = exits < opened + horizon
         exits = np.where(starts[gap] + touched < exits, ends[gap] + 1, exits)
         return np.asarray(calendar.to_wall(exits))
-
-    def bounce_bps(self) -> float:
-        """The least spread that trade prices show by bouncing between the bid and the ask.
-
-        This is Roll's estimate, less three standard errors. Trades come in runs on one side, which
-        hide the bounce from one trade to the next, so it is also taken over strides of trades that
-        last under a minute.
-        """
-        variance = 0.0
-        for stride in _BOUNCE_STRIDES:
-            moves = np.diff(np.log(self.mid[::stride]))
-            if len(moves) < _FEWEST_BOUNCES or (
-                stride > 1 and np.median(np.diff(self.time[::stride])) >= UNITS["m"]
-            ):
-                break
-            reversals = -moves[1:] * moves[:-1]
-            variance = max(variance, reversals.mean() - 3 * reversals.std() / len(moves) ** 0.5)
-        return float(2 * variance**0.5 * IN_BPS)
 
 
 def read_markets(snapshot: Snapshot, symbols: Sequence[str]) -> Iterator[Market]:
@@ -169,6 +182,8 @@ def _market(prices: pa.Table, adjustments: pa.Table, gaps: pa.Table) -> Market:
         spread=ask - bid,
         bid_size=bid_size,
         ask_size=ask_size,
+        side=to_numpy(prices["side"])[rows],
+        is_adjusted=len(adjustments) > 0,
         jumps=jumps,
         gap_starts=to_numpy(gaps["start_time"]),
         gap_ends=to_numpy(gaps["end_time"]),

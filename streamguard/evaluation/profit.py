@@ -9,7 +9,7 @@ from streamguard.core.arrow import Array
 from streamguard.core.times import UNITS, format_duration
 from streamguard.evaluation.block_bootstrap import Blocks
 from streamguard.evaluation.costs import Costs
-from streamguard.evaluation.dataset import Dataset
+from streamguard.evaluation.dataset import IN_BPS, Dataset
 from streamguard.evaluation.fills import Fills, Prices
 from streamguard.evaluation.findings import (
     AtLatency,
@@ -54,7 +54,10 @@ class Profit:
         if (count := len(rows)) == 0:
             return None
         gross, mean = self._mean(rows, trades.gross), self._mean(rows, net)
-        timing = trades.gross - trades.side * self._drift_bps(fills)
+        timing = trades.gross - trades.side * self._drift_bps(fills)[data.symbol[rows]]
+        bounce = None if prices.bounce is None else prices.bounce.of(rows, trades.side)
+        closed = prices.while_closed.get(pricing, np.zeros(len(data)))[rows]
+        like_dividends = -closed * IN_BPS * (trades.side < 0)
         kept = np.argsort(net)[: max(1, count - math.ceil(TRIMMED_SHARE * count))]
         ended, caught = data.ended[rows], data.censored[rows]
         spreads = (fills.entry_spread_bps[rows] + fills.exit_spread_bps[rows]) / 2
@@ -75,10 +78,11 @@ class Profit:
             clearly_loses=mean.is_below(0)
             or (mean.high is None and self.blocks.is_clearly_negative(rows - self.tested[0], net)),
             quoted_spread_bps=float(spreads.mean()) if spreads.any() else None,
-            bounce_bps=(
-                None
-                if prices.bounce_bps is None
-                else float(prices.bounce_bps[data.symbol[rows]].mean())
+            bounce_bps=None if bounce is None else float(bounce.mean()),
+            beyond_bounce_bps=None if bounce is None else self._mean(rows, trades.gross - bounce),
+            without_sides=int(np.isnan(prices.bounce.spread[rows]).sum()) if prices.bounce else 0,
+            net_while_open_bps=(
+                self._mean(rows, net - like_dividends) if like_dividends.sum() > 0 else None
             ),
             caught_by_gaps=int(caught.sum()),
             caught_by_gaps_net_bps=float(net[caught].sum()),
@@ -89,11 +93,14 @@ class Profit:
             capacity=self._capacity(size),
         )
 
-    def _drift_bps(self, fills: Fills) -> float:
-        """What a round trip earns for someone who buys at every chance."""
+    def _drift_bps(self, fills: Fills) -> Array:
+        """What a round trip in each symbol earns for someone who buys at every chance."""
         side = np.zeros(len(self.data), np.int8)
         side[self.tested] = ~self.prices.unexplained[self.tested]
-        return float(trade(self.data, side, fills, self.costs).gross.mean()) if side.any() else 0.0
+        bought = trade(self.data, side, fills, self.costs)
+        symbol, count = self.data.symbol[bought.rows], len(self.data.symbol_names)
+        trips = np.bincount(symbol, minlength=count)
+        return np.asarray(np.bincount(symbol, bought.gross, count) / np.maximum(trips, 1))
 
     def _capacity(self, size: float | None) -> Capacity | None:
         rows, side = self._positions.rows, self._positions.side

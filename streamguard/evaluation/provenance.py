@@ -109,7 +109,9 @@ def _in_words(spec: Spec) -> Iterator[str]:
         f"silence of over {label.pop('max_gap')} censors it."
     )
     for name, feature in tables.pop("features").items():
-        yield f"The feature {name!r} has {_settings(feature)}."
+        is_written = feature["kind"] == "expression"
+        what = f"is {feature['expression']}" if is_written else f"has {_settings(feature)}"
+        yield f"The feature {name!r} {what}."
     yield f"Training weights have {_settings(tables.pop('weights'))}."
     window = spec.walk_forward.train
     past = f"the last {format_duration(window)}" if window else "all the past"

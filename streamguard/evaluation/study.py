@@ -24,6 +24,7 @@ from streamguard.evaluation.findings import (
     Provenance,
     SchemeScore,
     SelectionBias,
+    Signals,
 )
 from streamguard.evaluation.fits import Job, Prediction
 from streamguard.evaluation.plausibility import return_checks
@@ -67,7 +68,8 @@ class Study:
         self.pricing, fills, costs = next(iter(terms.pricings)), terms.prices.fills, terms.costs
         self.trades = {
             name: [
-                trade(self.data, p, fills[self.pricing], costs) for p in self._paths(name, "side")
+                trade(self.data, self._fillable(side), fills[self.pricing], costs)
+                for side in self._paths(name, "side")
             ]
             for name in schemes
         }
@@ -79,6 +81,21 @@ class Study:
 
     def _paths(self, name: str, part: str) -> Array:
         return self.schemes[name].paths([getattr(each, part) for each in self.predictions[name]])
+
+    def _fillable(self, side: Array) -> Array:
+        """An order that never finds a size opens no position."""
+        prices = self.terms.prices
+        return np.asarray(side * (np.where(side > 0, prices.ask_size, prices.bid_size) != 0))
+
+    def _signals(self) -> Signals:
+        prices, side = self.terms.prices, self._paths("walk_forward", "side")[0]
+        met_no_size = (side != 0) & prices.met_no_size | (side != self._fillable(side))
+        return Signals(
+            admitted=int(np.count_nonzero(side[self.tested])),
+            covering=sum(int(each.covers.sum()) for each in self.predictions["walk_forward"]),
+            met_no_size=int(met_no_size[self.tested].sum()),
+            min_trade_share=self.job.min_trade_share,
+        )
 
     def conclude(
         self,
@@ -108,6 +125,8 @@ class Study:
             leakage_gap=scores["shuffled"].auc.value - scores["walk_forward"].auc.value,
             edge=edge,
             other_edge=others[0] if others else None,
+            signals=self._signals(),
+            unused_quotes=terms.prices.unused_quotes,
             latency=terms.latency,
             by_latency=profit.by_latency(),
             by_symbol=profit.by_symbol(),
@@ -133,7 +152,7 @@ class Study:
             trades=profit.trades,
         )
         plausible = list(return_checks(data, scores["walk_forward"].auc))
-        trusted = assumptions(findings, spec, terms.costs.stated_bps, data.audit_assumptions)
+        trusted = assumptions(findings, spec, terms.costs.stated_bps, data)
         decision = decide(findings, terms.margin, terms.min_days, plausible, trusted)
         return Evaluation(findings, decision, exhibits)
 

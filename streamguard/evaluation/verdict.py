@@ -17,6 +17,11 @@ CONFIDENCE = 0.95
 MOST_PBO, MOST_CHANCE_OF_LOSS = 0.5, 0.1
 MOST_OVER_QUOTE = 0.1
 MOST_DROPPED = 0.01
+_FEW_SIGNALS = 0.01  # A smaller share of them explains no verdict.
+_USE_THE_QUOTES = (
+    'The store has quotes, which do not bounce. Set price = "mid" in the spec, run `streamguard '
+    "rebuild STORE NEW --spec SPEC`, and evaluate the new store."
+)
 # For the leaks that are no feature's own.
 _CURES = {
     CHOSEN_ROWS: "Choose rows only by what was known at t0",
@@ -77,6 +82,8 @@ def decide(
         headline = "It earns more than it costs, on data that it has not seen."
         conditions = _while_deployed([e for e in (edge, other) if e and e.counts], margin)
         return Decision("deploy", headline, reasons, conditions, list(assumptions), checks)
+    if any(check in grounds and not check.passed for check in (*money, *counted_too)):
+        grounds = [*grounds, *_lowered_bar(found)]
     grounds = _worth_saying(grounds, money, counted_too)
     reasons = list(dict.fromkeys([*(check.finding for check in grounds), *traps]))
     auc, shuffled = found.schemes["walk_forward"].auc, found.schemes["shuffled"].auc.value
@@ -86,6 +93,8 @@ def decide(
             f"labels overlap the test rows. Walking forward gives {auc.value:.3f}."
         )
     conditions = list(dict.fromkeys(check.remedy for check in grounds))
+    if found.unused_quotes and proof.passed:
+        conditions.insert(0, _USE_THE_QUOTES)
     return Decision(verdict, headline, reasons, conditions, list(assumptions), checks)
 
 
@@ -96,14 +105,35 @@ def _worth_saying(grounds: list[Check], money: list[Check], second: list[Check])
     return [check for check in grounds if not check.passed and check not in repeats]
 
 
+def _lowered_bar(found: Findings) -> Iterator[Check]:
+    """The explanation for an edge that weak signals may have thinned."""
+    signals, rows = found.signals, found.sample.test_rows
+    if FEWEST_ROUND_TRIPS <= signals.covering < (1 - _FEW_SIGNALS) * signals.admitted:
+        name, share = option("min_trade_share").rstrip("="), signals.admitted / max(rows, 1)
+        ties = ", since many rows tie at it" if share > 2 * signals.min_trade_share else ""
+        yield Check(
+            "Only signals that cover their cost are traded",
+            False,
+            f"Only {signals.covering:,} signals were expected to cover their cost. The bar dropped "
+            f"to meet {name}, and admitted {signals.admitted:,}{ties}.",
+            f"Trade only the signals that cover their cost, with {option('min_trade_share', 0)}.",
+        )
+
+
 def _traps(found: Findings) -> Iterator[str]:
     """Why an edge may show in the labels, and not in what could be traded."""
+    if (empty := found.signals.met_no_size) > _FEW_SIGNALS * found.signals.admitted:
+        yield (
+            f"{empty:,} of {found.signals.admitted:,} signals met a quote with a size of 0, at "
+            "which no order was filled. If 0 stands for an unknown size, leave those sizes empty."
+        )
     if (edge := found.edge) is None:
         return
     if left_out := found.sample.left_out_rows:
         yield (
-            f"The table lacks {left_out:,} of the store's samples. They were traded too, since "
-            "nothing shows that its rows were chosen without hindsight. An audit can show that."
+            f"The table lacks {left_out:,} rows that its store or its audited pipeline has. They "
+            "were traded too, since they may have been left out with hindsight. To choose rows, "
+            "do so in a pipeline, and audit it."
         )
     if found.other_edge is not None:
         standing, following = _standing_and_next(found)
@@ -279,7 +309,7 @@ def _money(
     yield Check(
         f"The interval of the edge beyond the market's drift is above 0{where}",
         edge.beyond_drift_bps.is_above(0),
-        f"Beyond what the same sides would earn at any time, the edge is "
+        f"Beyond what the same sides would earn at any time in the same symbols, the edge is "
         f"{edge.beyond_drift_bps.text('+.2f')} bps{where}.",
         "A model that picks its moments, and does more than hold the side that the market took.",
     )
@@ -304,13 +334,30 @@ def _money(
         f"{where}; trials counted: {trials:,}.",
         "A longer record for this variant, without trying more of them.",
     )
-    if edge.pricing == "next" and edge.bounce_bps is not None:
+    if (while_open := edge.net_while_open_bps) is not None:
+        yield Check(
+            f"The edge holds without falls that may be dividends{where}",
+            while_open.is_above(0),
+            "Short positions gain across nights or gaps in symbols with no adjustment, as they "
+            "would from unadjusted dividends. Without that, the net edge is "
+            f"{while_open.text('+.2f')} bps{where}.",
+            "Give the dividends as adjustments, and rebuild. If a symbol pays none, or its prices "
+            "are already adjusted, give it one adjustment with a factor of 1.",
+        )
+    if edge.pricing == "next" and (beyond := edge.beyond_bounce_bps) is not None:
+        finding = f"Trades bounce between the bid and the ask, {edge.bounce_bps:.2f} bps apart"
+        remedy = "Quotes to price the positions by, or an edge that is larger than the bounce."
+        if edge.without_sides:
+            finding = (
+                f"Prices turn back by {edge.bounce_bps:.2f} bps, which without the trades' sides "
+                "cannot be told from a bounce between the bid and the ask"
+            )
+            remedy = "Quotes to price the positions by, or the side of each trade."
         yield Check(
             "The gross edge is shown to be above the bounce between trades",
-            edge.gross_bps.is_above(edge.bounce_bps),
-            f"Trades bounce between the bid and the ask, at least {edge.bounce_bps:.2f} bps "
-            f"apart, and the gross edge is {edge.gross_bps.text('+.2f')}{where}.",
-            "Quotes to price the positions by, or an edge that is larger than the bounce.",
+            beyond.is_above(0),
+            f"{finding}. Beyond that, the gross edge is {beyond.text('+.2f')} bps{where}.",
+            remedy,
         )
 
 

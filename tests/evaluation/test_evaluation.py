@@ -112,6 +112,32 @@ def test_a_label_that_the_audit_found_to_outrun_its_t1_is_not_deployed():
     assert any(text.startswith("The audit assumed") for text in result.assumptions)
 
 
+def test_rows_of_an_audit_that_a_table_lacks_are_counted(planted):
+    audit = planted[1]
+    rows = audit.output.sort_by("t0")[-3_000:].drop_columns("vwap")
+    t1, ret = rows["t0"].to_numpy() + 10**9, np.random.default_rng(0).normal(0, 1e-4, len(rows))
+    table = rows.append_column("t1", [t1]).append_column("ret", [ret])
+    table = table.filter(pa.array(t1 > t1[0]))
+    for lacking in (0, 70):
+        result = evaluate(pa.concat_tables([table[:500], table[500 + lacking :]]), audit=audit)
+        named = [text.split()[3] for text in result.assumptions if "pipeline made" in text]
+        assert named == ["70"] * bool(lacking)
+
+
+def test_an_audit_of_a_time_does_not_vouch_for_a_later_one():
+    desk = sg.simulate_desk(names=1, days=2)
+    rows = desk.table.select(["t0", "t1", "ret"])
+
+    def pipeline(ticks):
+        table = desk.pipeline(ticks).select(["t0"])
+        return table.append_column("seen", [table["t0"].cast("int64").to_numpy() / 1e9])
+
+    audit, seen = sg.audit(pipeline, desk.ticks, runs=24), rows["t0"].cast("int64").to_numpy() / 1e9
+    for later, status in ((0, "audited"), (0.1, "unproven")):
+        result = evaluate(rows.append_column("seen", [seen + later]), audit=audit)
+        assert result.findings.features[0].proof.status == status
+
+
 def test_an_audit_vouches_only_for_the_values_that_it_saw(planted):
     table, audit = planted
     table = with_column(table, "momentum_1d", table["vwap"].to_numpy()).drop_columns("vwap")

@@ -37,9 +37,9 @@ def naive_exit(opened, end, quotes, gaps):
 
 
 def naive_fill(quotes, moment, pricing):
-    if pricing == "standing":
-        return [q for q in quotes if q["time"] < moment][-1]
-    return next((q for q in quotes if q["time"] >= moment), quotes[-1])
+    first = sum(q["time"] < moment for q in quotes) - (pricing == "standing")
+    sized = (q for q in quotes[first:] if 0 not in (q.get("bid_size"), q.get("ask_size")))
+    return next(sized, quotes[-1])
 
 
 @pytest.mark.parametrize("delay, latency", [(0, 0), (0, S // 4), (700_000_000, S // 100)])
@@ -47,8 +47,12 @@ def test_every_row_is_filled_at_the_quotes_of_the_tape(path, delay, latency):
     spec = SPEC | {"label": SPEC["label"] | {"entry_delay": f"{delay}ns"}, "max_lag": "20s"}
     ticks = random_ticks(5, 1_500)
     ticks = [tick for n, tick in enumerate(ticks) if tick["symbol"] == "A" or n < 1_000]
+    for n, tick in enumerate(ticks):
+        if "bid" in tick and n % 11 < 2:
+            tick["bid_size" if n % 2 else "ask_size"] = 0.0
     store = make_store(path, ticks, spec)
     data, prices = read(store, latency)
+    assert 0 < prices.met_no_size.mean() < 1
     costs = round_trip_costs(prices, data.symbol, None, 0.1)
     assert data.censored.sum() > 20 and set(data.symbol[data.ended]) == {
         data.symbol_names.index("B")
@@ -85,7 +89,7 @@ def test_fills_cross_the_close_on_the_wall_clock(path, price):
     store = make_store(path, ticks, SPEC | {"hours": hours, "price": price, "features": features})
     data, prices = read(store, 4 * S, ["momentum"])
     source = "(bid + ask) / 2 AS mid FROM quotes" if price == "mid" else "price AS mid FROM trades"
-    found = query(store, f"SELECT time, {source} WHERE reason IS NULL ORDER BY seq")
+    found = query(store, f"SELECT *, {source} WHERE reason IS NULL ORDER BY seq")
     quotes, overnight = list({q["time"]: q for q in found}.values()), 0
     with store.reading() as snapshot:
         closed = snapshot.calendar.to_wall(data.t1)
@@ -186,6 +190,13 @@ def test_a_table_is_priced_as_its_store_is(path):
         assert result.to_dict()["checks"][0]["passed"] is True
         assert rows(result.predictions) == rows(own.predictions)
         assert result.findings.sample.dropped_rows == 0 < result.findings.sample.censored_rows
+
+
+def test_a_tables_row_with_a_quoted_size_of_0_is_not_traded():
+    table = sg.simulate_desk(names=2, days=3).table
+    size = np.where(table["symbol"].to_numpy() == "N00", 0.0, 100.0)
+    result = sg.evaluate(table.append_column("quoted_size", [size]), Ridge(), **QUICK)
+    assert [part.name for part in result.findings.by_symbol] == ["N01"]
 
 
 def test_a_tables_own_labels_are_checked_against_the_ticks(path):

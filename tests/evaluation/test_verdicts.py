@@ -2,8 +2,10 @@
 
 import shutil
 
+import numpy as np
+import pyarrow as pa
 import pytest
-from known_markets import FALSE, MOMENTUM, REAL, Trial, quotes
+from known_markets import FALSE, IMBALANCE, MOMENTUM, REAL, Trial, dividends, quotes, trades
 from support import ROOT, need_data, steady
 
 import streamguard as sg
@@ -21,6 +23,7 @@ def test_a_real_edge_is_deployed(tmp_path, name):
     result = REAL[name](Trial(tmp_path, 0))
     assert result.verdict == "deploy"
     assert any("false price that outlasts the next update" in text for text in result.assumptions)
+    assert any(text.startswith("The adjustments are complete") for text in result.assumptions)
 
 
 def test_an_edge_at_standing_quotes_alone_needs_the_users_word(tmp_path):
@@ -31,6 +34,49 @@ def test_an_edge_at_standing_quotes_alone_needs_the_users_word(tmp_path):
     assert doubted.verdict == "fix" and 'fills="standing"' in doubted.conditions[0]
     assert trusted.verdict == "deploy" and 'as fills="standing" says' in trusted.assumptions[0]
     assert trusted.findings.selection.trials == 2
+
+
+def test_adjusted_dividends_leave_no_edge(tmp_path):
+    result = dividends(Trial(tmp_path, 0), np.exp(-70e-4))
+    assert result.verdict == "shelve" and result.findings.edge.net_while_open_bps is None
+
+
+def test_a_store_of_trade_prices_is_told_to_use_its_quotes(tmp_path):
+    trial = Trial(tmp_path, 0)
+    mid, side = trial.walk(), trial.signs(0.2)
+    ticks = [
+        quotes(trial.time - 1000, mid, spread_bps=10),
+        trades(trial.time, mid * (1 + 5e-4 * side), side),
+    ]
+    store = trial.store(pa.concat_tables(ticks, promote_options="default"), MOMENTUM, price="trade")
+    result = trial.evaluate(store, cost_bps=1)
+    assert result.verdict == "fix" and 'price = "mid"' in result.conditions[0]
+    assert result.findings.edge.bounce_bps == pytest.approx(10, abs=0.3)
+    spec = sg.Spec.from_dict(store.spec.to_dict() | {"price": "mid"})
+    sg.rebuild(store.path, tmp_path / "new", spec=spec)
+    assert trial.evaluate(tmp_path / "new").verdict == "shelve"
+
+
+def test_a_bar_that_ties_let_every_row_over_is_named_with_its_cure(tmp_path):
+    trial = Trial(tmp_path, 0, 40)
+    lean = np.where(np.arange(trial.count) % 50 == 0, trial.signs(), 0)
+    ticks = quotes(trial.time, trial.walk(8 * np.roll(lean, 4)), lean=lean)
+    store = trial.store(ticks, IMBALANCE, barriers=False)
+    result = trial.evaluate(store, cost_bps=2)
+    assert result.verdict == "shelve" and "many rows tie" in " ".join(result.reasons)
+    assert "min_trade_share=0" in result.conditions[-1]
+    assert trial.evaluate(store, cost_bps=2, min_trade_share=0).verdict == "deploy"
+
+
+def test_an_expression_is_proven_and_shown_in_the_report(tmp_path):
+    trial, text = Trial(tmp_path, 0, 2), "mid / ago(mid, '2s') - 1"
+    features = {"trend": text, "m": {"each": "mean(log_return, '{w}')", "w": ["3s"]}}
+    result = trial.evaluate(trial.store(quotes(trial.time, trial.walk()), features))
+    assert [feature.proof.claim for feature in result.findings.features] == ["proven"] * 2
+    words = result.findings.provenance.spec_in_words
+    assert f"The feature 'trend' is {text}." in words
+    assert "The feature 'm_3s' is mean(log_return, '3s')." in words
+    assert "mid / ago(mid, " in result.to_html()
 
 
 def test_the_report_shows_both_pricings_against_latency(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from lightgbm import LGBMRegressor
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
@@ -19,6 +20,7 @@ import streamguard as sg
 BPS, DAY, SPREAD_BPS, HORIZON = 1e-4, 86_400 * S, 2.0, 10
 TREES = LGBMRegressor(n_estimators=15, learning_rate=0.3, num_leaves=8, max_bin=63, verbose=-1)
 MOMENTUM = {f"momentum_{n}s": {"kind": "momentum", "window": f"{n}s"} for n in (1, 5)}
+EVERY_DAY = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 IMBALANCE = {"imbalance": {"kind": "imbalance"}}
 
 # Each name has its market, and words that one of the verdict's reasons must hold.
@@ -103,6 +105,56 @@ def trades_at_the_bid_or_the_ask(trial):
 def trades_in_runs_on_one_side(trial):
     """The next trade is mostly on the same side, so the bounce outlasts it."""
     return _bouncing(trial, 0.1)
+
+
+def _in_long_runs(trial, gap, run, horizon, features, has_sides):
+    """Trades come `gap` apart at a spread of 10 bps, and stay on one side for about `run`."""
+    time, side = START + np.arange(trial.count) * gap + gap // 3, trial.signs(1 / run)
+    price = trial.walk(step_bps=3 / run**0.5) * (1 + 5 * BPS * side)
+    ticks = trades(time, price, side).drop_columns([] if has_sides else ["side"])
+    tables = {"sampling": {"ticks": 1 + run // 20}, "label": {"horizon": horizon, "max_gap": "5m"}}
+    store = trial.store(ticks, features, price="trade", **tables)
+    return trial.evaluate(store, cost_bps=1, min_days=1)
+
+
+def _window(kind, *windows):
+    return {f"{kind}_{window}": {"kind": kind, "window": window} for window in windows}
+
+
+def _fast(trial, features, has_sides):
+    return _in_long_runs(
+        replace(trial, fewest_minutes=200), S // 50, 200, "4s", features, has_sides
+    )
+
+
+@false_edge("bounce")
+def fast_trades_in_long_runs(trial):
+    return _fast(trial, _window("trade_flow", "200ms"), True)
+
+
+@false_edge("bounce")
+def fast_trades_in_long_runs_without_sides(trial):
+    return _fast(trial, _window("momentum", "4s", "12s"), False)
+
+
+@false_edge("bounce")
+def slow_trades_in_runs(trial):
+    longer = replace(trial, fewest_minutes=40)
+    return _in_long_runs(longer, 70 * S, 8, "15m", _window("trade_flow", "1m"), True)
+
+
+@false_edge("bounce")
+def slow_trades_in_runs_without_sides(trial):
+    longer = replace(trial, fewest_minutes=40)
+    return _in_long_runs(longer, 70 * S, 8, "15m", _window("momentum", "5m", "20m"), False)
+
+
+@false_edge("size of 0")
+def quotes_with_an_empty_side(trial):
+    """While a side is empty, the quote shows a price that is 8 bps off."""
+    off = trial.random.choice([0, 0, 0, 1, -1], trial.count // 6).repeat(6)
+    ticks = quotes(trial.time, trial.walk() * (1 - 8 * BPS * off), lean=1.25 * off)
+    return trial.evaluate(trial.store(ticks, IMBALANCE))
 
 
 def _with_bad_ticks(trial, cleaning):
@@ -257,12 +309,65 @@ def a_table_whose_returns_are_a_row_early(trial):
     return trial.evaluate(table, store=store, cost_bps=SPREAD_BPS)
 
 
-@false_edge("hindsight")
-def a_table_without_the_rows_that_lost(trial):
-    store = trial.store(quotes(trial.time, trial.walk(step_bps=3), lean=trial.signs()), IMBALANCE)
+def each_second(ticks):
+    """A pipeline with a row for each quote, at the next whole second."""
+    t0 = (ticks["time"].cast(pa.int64()).to_numpy() // S + 1) * S
+    bid, ask = (ticks[name].to_numpy() for name in ("bid_size", "ask_size"))
+    lean = (bid - ask) / (bid + ask)
+    return pa.table({"t0": t0.astype("M8[ns]"), "symbol": ticks["symbol"], "lean": lean})
+
+
+def audit_of(pipeline, ticks):
+    dated = ticks.set_column(0, "time", ticks["time"].cast(pa.timestamp("ns", "UTC")))
+    return sg.audit(lambda ticks: pipeline(pa.table(ticks)), dated, runs=24)
+
+
+def _without_losers(trial, **tables):
+    """A store of noise, its ticks, and its training set less most of the rows that lost."""
+    ticks = quotes(trial.time, trial.walk(step_bps=3), lean=trial.signs())
+    store = trial.store(ticks, IMBALANCE, **tables)
     train = store.training_set()
     kept = (train.X[:, 0] * train.y > 0) | (trial.random.random(len(train)) < 0.3)
-    return trial.evaluate(train.table.filter(kept), store=store)
+    return store, ticks, train.table.filter(kept)
+
+
+@false_edge("hindsight")
+def a_table_without_the_rows_that_lost(trial):
+    store, _, table = _without_losers(trial)
+    return trial.evaluate(table, store=store)
+
+
+@false_edge("hindsight")
+def chosen_rows_of_which_one_ends_later(trial):
+    store, _, table = _without_losers(trial)
+    t1 = table["t1"].cast(pa.int64()).to_numpy() + (np.arange(len(table)) == 0) * S // 1000
+    table = table.set_column(table.column_names.index("t1"), "t1", pa.array(t1, table["t1"].type))
+    return trial.evaluate(table, store=store)
+
+
+@false_edge("hindsight")
+def chosen_rows_with_an_unrelated_audit(trial):
+    store, ticks, table = _without_losers(trial)
+    return trial.evaluate(table, store=store, audit=audit_of(each_second, ticks[:500]))
+
+
+@false_edge("hindsight")
+def chosen_rows_of_an_audited_pipeline(trial):
+    """They are not the store's samples, and their labels are not its labels."""
+    mid = trial.walk(step_bps=3)
+    ticks = quotes(trial.time, mid, lean=trial.signs())
+    store = trial.store(ticks, IMBALANCE, sampling={"every": "7s"}, label={"horizon": "2s"})
+    table = own_labels(trial, each_second(ticks), mid)
+    won = table["lean"].to_numpy() * table["ret"].to_numpy() > 0
+    table = table.filter(won | (trial.random.random(len(table)) < 0.3))
+    return trial.evaluate(table, store=store, audit=audit_of(each_second, ticks))
+
+
+def own_labels(trial, rows, mid):
+    """For a table with a row for each quote. The last rows of each day have none, and go."""
+    t1, ret = rows["t0"].to_numpy() + HORIZON * S, np.roll(mid, -HORIZON) / mid - 1
+    table = rows.append_column("t1", pa.array(t1)).append_column("ret", pa.array(ret))
+    return table.filter(trial.second <= trial.second.max() - HORIZON)
 
 
 @false_edge("best 1%")
@@ -279,6 +384,45 @@ def a_few_lucky_jumps(trial):
 def a_market_that_only_drifts(trial):
     ticks = quotes(trial.time, trial.walk(0.5), lean=trial.signs())
     return trial.evaluate(trial.store(ticks, IMBALANCE | MOMENTUM, barriers=False))
+
+
+@false_edge("same sides would earn at any time")
+def one_symbol_that_rises_and_one_that_falls(trial):
+    ticks = [
+        quotes(trial.time, trial.walk(0.5 * way, 1.5), name, spread_bps=SPREAD_BPS + way / 10)
+        for name, way in (("UP", 1), ("DOWN", -1))
+    ]
+    features = {"spread": {"kind": "spread"}}
+    return trial.evaluate(trial.store(pa.concat_tables(ticks), features, barriers=False))
+
+
+def dividends(trial, factor=None):
+    """The book leans on the day before a fall of 70 bps overnight, which has this adjustment."""
+    days, ticks = int(800 * trial.scale), []
+    opens = START // DAY * DAY - (days - np.arange(days)) * DAY + 14 * 3_600 * S
+    time = (opens[:, None] + np.array([0, 3_599, 3_601, 3_602, 21_600]) * S).ravel()
+    for n in range(6):
+        falls = (np.arange(days) + n) % 7 == 0
+        steps = trial.random.normal(size=(days, 5)) * [20, 10, 0.5, 0.5, 20]
+        steps[:, 0] -= 70 * falls
+        mid = 100 * np.exp(np.cumsum(steps) * BPS)
+        ticks.append(quotes(time, mid, f"S{n}", -np.roll(falls, -1).repeat(5).astype(int), 10))
+        if factor is not None:
+            at = opens[falls]
+            columns = {"symbol": [f"S{n}"] * len(at), "factor": [factor] * len(at)}
+            ticks.append(pa.table({"time": at} | columns))
+    tables = {
+        "hours": {"timezone": "UTC", "open": "13:00", "close": "21:00", "days": EVERY_DAY},
+        "sampling": {"every": "15h"},
+        "label": {"horizon": "1d", "max_gap": "1d"},
+    }
+    ticks = pa.concat_tables(ticks, promote_options="default")
+    return trial.evaluate(trial.store(ticks, IMBALANCE, **tables), target="return")
+
+
+@false_edge("unadjusted dividends")
+def dividends_with_no_adjustment(trial):
+    return dividends(trial)
 
 
 def _leans(trial):
@@ -330,16 +474,49 @@ def an_edge_across_an_adjusted_split(trial):
     return _judge_leaning(trial, pa.concat_tables(ticks, promote_options="default"))
 
 
+def _in_trade_prices(trial, has_sides):
+    """The size of each trade shows the lean."""
+    (mid, lean), side = _leaning(trial), trial.signs()
+    ticks = trades(trial.time, mid * (1 + SPREAD_BPS * BPS / 2 * side), side)
+    ticks = ticks.set_column(3, "size", pa.array(2.0 + lean))
+    ticks = ticks.drop_columns([] if has_sides else ["side"])
+    store = trial.store(ticks, {"traded": "sum(size, '1s')"}, barriers=False, price="trade")
+    return trial.evaluate(store, cost_bps=SPREAD_BPS)
+
+
 @real_edge
 def an_edge_in_trade_prices(trial):
+    return _in_trade_prices(trial, True)
+
+
+@real_edge
+def an_edge_in_trade_prices_without_sides(trial):
+    return _in_trade_prices(trial, False)
+
+
+@real_edge
+def an_edge_with_some_empty_sides(trial):
     mid, lean = _leaning(trial)
-    ticks = trades(
-        trial.time, mid * (1 + SPREAD_BPS * BPS / 2 * trial.signs()), np.where(lean, lean, 1)
-    )
-    ticks = ticks.set_column(3, "size", pa.array(np.abs(lean) * 1.0))
-    flow = {"flow": {"kind": "trade_flow", "window": "1s"}}
-    store = trial.store(ticks, flow, barriers=False, price="trade")
-    return trial.evaluate(store, cost_bps=SPREAD_BPS)
+    lean = np.where(trial.random.random(trial.count) < 0.01, 1.25 * trial.signs(), lean)
+    return _judge_leaning(trial, quotes(trial.time, mid, lean=lean))
+
+
+@real_edge
+def an_overnight_edge_in_adjusted_prices(trial):
+    return dividends(trial, 1.0)
+
+
+@real_edge
+def an_edge_in_rows_that_an_audited_pipeline_chose(trial):
+    def leaning(rows):
+        return rows.filter(pc.field("lean") != 0)
+
+    mid, lean = _leaning(trial)
+    mid *= trial.walk(step_bps=0.7) / 100  # Else the chosen rows' returns look too much alike.
+    ticks = quotes(trial.time, mid, lean=lean)
+    audit = audit_of(lambda ticks: leaning(each_second(ticks)), ticks)
+    table = leaning(own_labels(trial, each_second(ticks), mid))
+    return trial.evaluate(table, store=trial.store(ticks, IMBALANCE), audit=audit)
 
 
 @real_edge
