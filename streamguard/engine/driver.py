@@ -14,9 +14,11 @@ from streamguard.core.arrow import (
     frozen,
     make_table,
     nan_as_null,
+    present,
     to_arrow,
     to_numpy,
     to_text,
+    whole,
 )
 from streamguard.core.times import LONGEST, UNITS
 from streamguard.engine import layout as at
@@ -83,22 +85,35 @@ class Engine:
         """The kernel's view of ticks, under this engine's spec and hours."""
         names = set(ticks.column_names)
 
-        def column(name: str | None, dtype: str, absent: float) -> Array:
+        def column(name: str | None, dtype: str, absent: float, read: Array | None = None) -> Array:
+            """The kernel looks only at the rows in `read`, so other nulls need no filling."""
             if name not in names:
                 return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
-            return frozen(to_numpy(ticks[name], null=absent))
+            own = whole(ticks[name])
+            if own.null_count and read is not None and not (read > present(own)).any():
+                own = pa.Array.from_buffers(
+                    own.type, len(own), [None, own.buffers()[1]], offset=own.offset
+                )
+            return frozen(to_numpy(own, null=absent))
 
-        numbers = {name: name for name in TRADE_NUMBERS} | price_source(self.spec).columns
+        kinds, source = column("kind", "i1", codes.QUOTE), price_source(self.spec)
+        is_trade, gives_price = (
+            kinds == kind if "kind" in names else None for kind in (codes.TRADE, source.kind)
+        )
         feed = Feed(
-            kind=column("kind", "i1", codes.QUOTE),
+            kind=kinds,
             time=to_numpy(ticks["recv_time"]).copy(),
             reason=column("reason", "i1", codes.ACCEPTED).copy(),
-            side=column("side", "i1", 0),
+            side=column("side", "i1", 0, is_trade),
             factor=column("factor", "f8", 1),
             lost=column("lost", "i8", 0),
             levels=read_levels(ticks, self._levels),
             sessions=self._sessions,
-            **{name: column(own, "f8", math.nan) for name, own in numbers.items()},
+            **{name: column(name, "f8", math.nan, is_trade) for name in TRADE_NUMBERS},
+            **{
+                name: column(own, "f8", math.nan, gives_price)
+                for name, own in source.columns.items()
+            },
         )
         if self.calendar.sessions is not None:
             in_market = (feed.kind == codes.QUOTE) | (feed.kind == codes.TRADE)
@@ -158,7 +173,14 @@ class Engine:
         symbols, sample_ends, gap_ends = zip(*calls, strict=True)
         if sample_ends[-1]:
             rows = sample_ends[-1]
-            integers, floats = output.integers[:, :rows].copy(), output.floats[:, :rows].copy()
+            integers, floats = output.integers[:, :rows], output.floats[:, :rows]
+            if 2 * rows > _OUTPUT_ROWS:  # The table keeps these, which saves copying them.
+                fresh = {
+                    name: np.empty_like(getattr(output, name)) for name in ("integers", "floats")
+                }
+                self._output = output._replace(**fresh)
+            else:
+                integers, floats = integers.copy(), floats.copy()
             self.on_samples(self._samples(_symbol_column(symbols, sample_ends), integers, floats))
         if gap_ends[-1]:
             self.on_gaps(

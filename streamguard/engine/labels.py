@@ -92,13 +92,39 @@ def enter(memory: Memory, delay: int, time: int) -> None:
             break
         state.label_entry += 1
         label.entry = state.mid
-        if label.take_profit > 0:
-            price = label.entry * (1 + (label.take_profit - SLACK))
-            state.upper_size = _watch(memory, memory.upper, state.upper_size, price, number)
-        if label.stop_loss > 0:
-            # Negated, so that the highest of the lower barriers is on top.
-            price = label.entry * (1 - (label.stop_loss - SLACK))
-            state.lower_size = _watch(memory, memory.lower, state.lower_size, -price, number)
+        _set_barriers(memory, number, label.take_profit, label.stop_loss)
+
+
+@part
+def _set_barriers(memory: Memory, number: int, take_profit: float, stop_loss: float) -> None:
+    state, entry = memory.state[0], numbered(memory, number).entry
+    if take_profit > 0:
+        price = entry * (1 + (take_profit - SLACK))
+        state.upper_size = _watch(memory, memory.upper, state.upper_size, price, number)
+    if stop_loss > 0:
+        # Negated, so that the highest of the lower barriers is on top.
+        price = entry * (1 - (stop_loss - SLACK))
+        state.lower_size = _watch(memory, memory.lower, state.lower_size, -price, number)
+
+
+@part
+def arm(rules: Record, memory: Memory) -> bool:
+    """Set the barriers that are multiples of a feature. False if that is still to be computed.
+
+    It is put off until the mid is about to move, so that features are computed in longer blocks.
+    """
+    state = memory.state[0]
+    for number in range(max(state.label_armed, state.label_expiry), state.label_entry):
+        if state.label_featured < state.label_entry:
+            return False
+        volatility = memory.features[number & (len(memory.labels) - 1), rules.volatility_feature]
+        volatility = 0.0 if np.isnan(volatility) else volatility
+        take_profit = max(rules.take_profit_vol * volatility, rules.floor)
+        stop_loss = max(rules.stop_loss_vol * volatility, rules.floor)
+        has_upper, has_lower = rules.take_profit_vol > 0, rules.stop_loss_vol > 0
+        _set_barriers(memory, number, take_profit * has_upper, stop_loss * has_lower)
+    state.label_armed = state.label_entry
+    return True
 
 
 @part

@@ -38,7 +38,7 @@ RULES = _record(
 STATE = _record(
     """clock first_time pending gap_cause lost gap_end next_t0 updates skipped session
     label_entry label_head label_expiry label_tail censored_before concurrency integrated_to alone
-    label_noted label_featured upper_size lower_size trade_head trade_tail
+    label_featured label_armed upper_size lower_size trade_head trade_tail
     latest recent_tail recent_time run_time paused_from ignored_from is_ignoring trade_judged
     adjustment_head adjustment_tail confirmed_at""",
     """pending_bid pending_ask pending_bid_size pending_ask_size pending_scale mid

@@ -11,7 +11,7 @@ once. It has left the state such that the same tick can be given again.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,8 @@ from streamguard.engine.layout import (
 from streamguard.ticks import codes, prices
 
 stands = part(prices.stands)
+Row: TypeAlias = Any  # It is unsigned, which spares each index a test for a negative one.
+_ONE = np.uint64(1)
 
 
 @part
@@ -157,23 +159,11 @@ def _sample(rules: Record, block: Block, memory: Memory, t0: int) -> bool:
         return True
     if state.label_tail - state.label_head == len(memory.labels):
         return False
-    if rules.has_features and state.label_noted == state.label_tail:
+    if rules.has_features:
         if _is_full(block, at.SAMPLE):
             return False
         _note(block, at.SAMPLE, t0)
-        state.label_noted += 1
-    take_profit, stop_loss = rules.take_profit, rules.stop_loss
-    if rules.label_reads_features:
-        if state.label_featured == state.label_tail:
-            return False
-        slot = state.label_tail & (len(memory.labels) - 1)
-        volatility = memory.features[slot, rules.volatility_feature]
-        volatility = 0.0 if math.isnan(volatility) else volatility
-        if rules.take_profit_vol > 0:
-            take_profit = max(rules.take_profit_vol * volatility, rules.floor)
-        if rules.stop_loss_vol > 0:
-            stop_loss = max(rules.stop_loss_vol * volatility, rules.floor)
-    labels.start_label(memory, t0, take_profit, stop_loss)
+    labels.start_label(memory, t0, rules.take_profit, rules.stop_loss)
     return True
 
 
@@ -188,6 +178,9 @@ def _advance(
         if not _take_trades(rules, block, memory, state.clock + 1):
             return False
         if rules.has_features:
+            is_moving = (state.pending_bid + state.pending_ask) / 2 != state.mid
+            if rules.label_reads_features and is_moving and not labels.arm(rules, memory):
+                return False
             if _is_full(block, at.UPDATE):
                 return False
             _note_update(memory, block)
@@ -262,7 +255,7 @@ def _note_ignored_quotes(rules: Record, state: Record, feed: Feed, time: int) ->
 
 @part
 def _quote(
-    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, row: int
+    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, row: Row
 ) -> bool:
     state = memory.state[0]
     time, bid, ask = feed.time[row], feed.bid[row], feed.ask[row]
@@ -285,8 +278,7 @@ def _quote(
         return True
     else:
         time = feed.time[row] = state.latest
-    is_rescaled = state.factor != 1
-    if is_rescaled:
+    if state.factor != 1:
         bid, ask = bid / state.factor, ask / state.factor
     is_suspect = rules.cleans and cleaning.is_suspect(rules, state, bid, ask) and not rules.is_probe
     is_unexplained = False
@@ -308,23 +300,50 @@ def _quote(
         cleaning.absorb_move(rules, state, output, time, (bid + ask) / 2)
     if is_suspect:
         cleaning.end_run(state)
-    if rules.cleans:
-        cleaning.accept(memory, bid, ask)
-    scale = state.pending_scale = state.factor * state.drift
-    if is_rescaled or state.drift != 1:
-        bid, ask = feed.bid[row] / scale, feed.ask[row] / scale
-        bid_size, ask_size = bid_size * scale, ask_size * scale
-    state.clock = time
-    state.pending = True
-    state.pending_bid, state.pending_ask = bid, ask
-    state.pending_bid_size, state.pending_ask_size = bid_size, ask_size
-    if len(memory.levels):
-        _hold_levels(feed.levels[row], memory.levels, rules.price_levels, scale)
+    state.clock, state.pending = time, True
     return True
 
 
 @part
-def _trade(rules: Record, memory: Memory, feed: Feed, row: int) -> bool:
+def _last_of_plain_ties(rules: Record, state: Record, feed: Feed, row: Row, stop: Row) -> Row:
+    """Most quotes share their time with the one before, and need only be found valid and usual."""
+    factor, time = state.factor, state.clock
+    while row + _ONE < stop and feed.time[row + _ONE] == time:
+        bid, ask = feed.bid[row], feed.ask[row]
+        if factor != 1:
+            bid, ask = bid / factor, ask / factor
+        state.standing, row = (bid + ask) / 2, row + _ONE
+        bid, ask = feed.bid[row], feed.ask[row]
+        fault = quote_fault(bid, ask, feed.bid_size[row], feed.ask_size[row])
+        if factor != 1:
+            bid, ask = bid / factor, ask / factor
+        if (feed.kind[row] | feed.reason[row] | fault) or (
+            rules.cleans and cleaning.is_suspect(rules, state, bid, ask)
+        ):
+            return row - _ONE
+    return row
+
+
+@part
+def _hold(rules: Record, memory: Memory, feed: Feed, row: Row) -> None:
+    """Make an accepted quote the pending one."""
+    state, bid, ask = memory.state[0], feed.bid[row], feed.ask[row]
+    bid_size, ask_size = feed.bid_size[row], feed.ask_size[row]
+    if rules.cleans and state.factor == 1:
+        cleaning.accept(memory, bid, ask)
+    elif rules.cleans:
+        cleaning.accept(memory, bid / state.factor, ask / state.factor)
+    scale = state.pending_scale = state.factor * state.drift
+    if scale != 1:
+        bid, ask, bid_size, ask_size = bid / scale, ask / scale, bid_size * scale, ask_size * scale
+    state.pending_bid, state.pending_ask = bid, ask
+    state.pending_bid_size, state.pending_ask_size = bid_size, ask_size
+    if len(memory.levels):
+        _hold_levels(feed.levels[row], memory.levels, rules.price_levels, scale)
+
+
+@part
+def _trade(rules: Record, memory: Memory, feed: Feed, row: Row) -> bool:
     state = memory.state[0]
     if state.trade_tail - state.trade_head >= rules.max_waiting and rules.price_kind != codes.TRADE:
         feed.reason[row] = codes.NO_QUOTES
@@ -334,7 +353,7 @@ def _trade(rules: Record, memory: Memory, feed: Feed, row: int) -> bool:
 
 
 @part
-def _adjustment(memory: Memory, feed: Feed, row: int) -> bool:
+def _adjustment(memory: Memory, feed: Feed, row: Row) -> bool:
     state = memory.state[0]
     if feed.time[row] > state.latest:
         return units.queue_adjustment(memory, feed.time[row], feed.factor[row])
@@ -348,14 +367,16 @@ def _take_rows(
     rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, start: int, stop: int
 ) -> int:
     state = memory.state[0]
-    for row in range(start, stop):
+    following, end = np.uint64(start), np.uint64(stop)
+    while following < end:
+        row, following = following, following + _ONE
         kind, reason = feed.kind[row], feed.reason[row]
         if kind != codes.QUOTE or reason != codes.ACCEPTED:
             if kind == codes.LOSS or (reason == codes.BACKLOG and kind <= codes.TRADE):
                 state.gap_cause = codes.LOST_TICKS
                 state.lost += feed.lost[row]
             elif kind == codes.ADJUSTMENT and not _adjustment(memory, feed, row):
-                return row
+                return int(np.int64(row))
             elif reason == codes.BEHIND and kind == rules.price_kind:
                 state.gap_cause = max(state.gap_cause, codes.LATE_QUOTE)
             elif reason == codes.FUTURE and kind == rules.price_kind and rules.cleans:
@@ -363,11 +384,17 @@ def _take_rows(
             if kind != codes.TRADE or reason != codes.ACCEPTED:
                 continue
             feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
-        if kind == rules.price_kind and not _quote(rules, block, memory, feed, output, row):
-            return row
+        if kind == rules.price_kind:
+            if not _quote(rules, block, memory, feed, output, row):
+                return int(np.int64(row))
+            if feed.reason[row] == codes.ACCEPTED:
+                if kind == codes.QUOTE:
+                    row = _last_of_plain_ties(rules, state, feed, row, end)
+                    following = row + _ONE
+                _hold(rules, memory, feed, row)
         if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
             if not _trade(rules, memory, feed, row):
-                return row
+                return int(np.int64(row))
     return stop
 
 
