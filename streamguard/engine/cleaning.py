@@ -26,11 +26,17 @@ _WIDEST_RATIO = 10  # of ask to bid
 
 
 @part
-def quote_fault(bid: float, ask: float, bid_size: float, ask_size: float) -> int:
+def is_valid(bid: float, ask: float, bid_size: float, ask_size: float) -> bool:
     """An absent number is NaN, which fails every comparison."""
     negative_size = (bid_size < 0) | (ask_size < 0)
     huge_size = (bid_size > LARGEST_NUMBER) | (ask_size > LARGEST_NUMBER)
-    if SMALLEST_PRICE <= bid <= ask <= LARGEST_NUMBER and not (negative_size | huge_size):
+    in_range = (bid >= SMALLEST_PRICE) & (bid <= ask) & (ask <= LARGEST_NUMBER)
+    return in_range & (not (negative_size | huge_size))
+
+
+@part
+def quote_fault(bid: float, ask: float, bid_size: float, ask_size: float) -> int:
+    if is_valid(bid, ask, bid_size, ask_size):
         return codes.ACCEPTED
     if math.isnan(bid) or math.isnan(ask):
         return codes.MISSING
@@ -40,7 +46,7 @@ def quote_fault(bid: float, ask: float, bid_size: float, ask_size: float) -> int
         return codes.NOT_POSITIVE
     if bid > ask:
         return codes.CROSSED
-    return codes.NEGATIVE_SIZE if negative_size else codes.OUT_OF_RANGE
+    return codes.NEGATIVE_SIZE if bid_size < 0 or ask_size < 0 else codes.OUT_OF_RANGE
 
 
 @part
@@ -132,14 +138,16 @@ def judge_trades(rules: Record, memory: Memory, output: Output, time: int) -> bo
 
 
 @part
+def is_unusual(rules: Record, standing: float, bid: float, ask: float) -> bool:
+    """Whether a quote is beyond the floors, in any units."""
+    mid = (bid + ask) / 2
+    return (ask - bid > rules.suspect_spread * mid) | (abs(mid - standing) > rules.band * standing)
+
+
+@part
 def is_suspect(rules: Record, state: Record, bid: float, ask: float) -> bool:
     """False for nearly every quote, and then `judge` would have nothing to say of it."""
-    mid = (bid + ask) / 2
-    return (
-        (ask - bid > rules.suspect_spread * mid)
-        | (abs(mid - state.standing) > rules.band * state.standing)
-        | (state.is_ignoring != 0)
-    )
+    return is_unusual(rules, state.standing, bid, ask) | (state.is_ignoring != 0)
 
 
 @part

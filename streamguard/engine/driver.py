@@ -39,7 +39,7 @@ Sink = Callable[[pa.Table], None]
 # Not a power of two, so that the columns of one sample do not compete for one cache set.
 _OUTPUT_ROWS = 65_000
 _OUTPUT_OTHERS = 4_096
-_BLOCK_LENGTH = 520
+_BLOCK_LENGTH = 2_056
 
 
 def _discard(table: pa.Table) -> None:

@@ -128,6 +128,7 @@ class Block(NamedTuple):
     counts: Array  # of updates, trades and samples
     integers: Array
     registers: Array
+    is_plain_tie: Array  # for each of the next rows of the feed
 
 
 class Feed(NamedTuple):

@@ -97,7 +97,12 @@ class ProgramBuilder:
         registers = np.zeros((self._registers, length))
         for number, value in self._numbers.values():
             registers[value.register] = number
-        return Block(np.zeros(3, np.int64), np.zeros((rows, length), np.int64), registers)
+        return Block(
+            np.zeros(3, np.int64),
+            np.zeros((rows, length), np.int64),
+            registers,
+            np.zeros(length, bool),
+        )
 
     def _with_registers(self, outputs: list[_Value]) -> Array:
         """The steps in order. A register is used again once its value has been read for good."""

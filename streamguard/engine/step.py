@@ -305,23 +305,39 @@ def _quote(
 
 
 @part
-def _last_of_plain_ties(rules: Record, state: Record, feed: Feed, row: Row, stop: Row) -> Row:
-    """Most quotes share their time with the one before, and need only be found valid and usual."""
-    factor, time = state.factor, state.clock
-    while row + _ONE < stop and feed.time[row + _ONE] == time:
-        bid, ask = feed.bid[row], feed.ask[row]
-        if factor != 1:
-            bid, ask = bid / factor, ask / factor
-        state.standing, row = (bid + ask) / 2, row + _ONE
-        bid, ask = feed.bid[row], feed.ask[row]
-        fault = quote_fault(bid, ask, feed.bid_size[row], feed.ask_size[row])
-        if factor != 1:
-            bid, ask = bid / factor, ask / factor
-        if (feed.kind[row] | feed.reason[row] | fault) or (
-            rules.cleans and cleaning.is_suspect(rules, state, bid, ask)
-        ):
-            return row - _ONE
-    return row
+def _find_plain_ties(rules: Record, feed: Feed, first: Row, is_plain_tie: Array) -> None:
+    """Mark the rows whose next quote has the same time, and is accepted if they are.
+
+    Most real quotes are replaced so. This has no branches, and becomes vector code.
+    """
+    is_raw = rules.cleans == 0
+    for at_row in range(len(is_plain_tie) - 1):
+        row = first + np.uint64(at_row)
+        tie, mid = row + _ONE, (feed.bid[row] + feed.ask[row]) / 2
+        bid, ask = feed.bid[tie], feed.ask[tie]
+        is_plain_tie[at_row] = (
+            ((feed.kind[tie] | feed.reason[tie]) == 0)
+            & (feed.time[tie] == feed.time[row])
+            & cleaning.is_valid(bid, ask, feed.bid_size[tie], feed.ask_size[tie])
+            & (is_raw | (not cleaning.is_unusual(rules, mid, bid, ask)))
+        )
+    is_plain_tie[-1] = False
+
+
+@part
+def _check_trades(feed: Feed, first: Row, end: Row) -> None:
+    """For trades among quotes. Reading every row is faster than fetching each trade alone."""
+    trades = faults = 0
+    for row in range(first, end):
+        trades += feed.kind[row] == codes.TRADE
+    for row in range(first, end if trades else first):
+        price, size = feed.price[row], feed.size[row]
+        faults += (feed.kind[row] == codes.TRADE) & (
+            not cleaning.is_valid(price, price, size, size)
+        )
+    for row in range(first, end if faults else first):
+        if feed.kind[row] == codes.TRADE and feed.reason[row] == codes.ACCEPTED:
+            feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
 
 
 @part
@@ -364,8 +380,16 @@ def _adjustment(memory: Memory, feed: Feed, row: Row) -> bool:
 
 @part
 def _take_rows(
-    rules: Record, block: Block, memory: Memory, feed: Feed, output: Output, start: int, stop: int
+    rules: Record,
+    block: Block,
+    memory: Memory,
+    feed: Feed,
+    output: Output,
+    first: Row,
+    start: int,
+    stop: int,
 ) -> int:
+    """`first` is the row from which the block's plain ties are marked."""
     state = memory.state[0]
     following, end = np.uint64(start), np.uint64(stop)
     while following < end:
@@ -383,13 +407,17 @@ def _take_rows(
                 state.gap_cause = state.gap_cause or codes.IGNORED_QUOTES
             if kind != codes.TRADE or reason != codes.ACCEPTED:
                 continue
-            feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
+            if kind == rules.price_kind:
+                feed.reason[row] = trade_fault(feed.price[row], feed.size[row])
         if kind == rules.price_kind:
             if not _quote(rules, block, memory, feed, output, row):
                 return int(np.int64(row))
             if feed.reason[row] == codes.ACCEPTED:
-                if kind == codes.QUOTE:
-                    row = _last_of_plain_ties(rules, state, feed, row, end)
+                # A quote that has been moved up to the clock leaves its ties to be moved too.
+                is_tied = kind == codes.QUOTE and block.is_plain_tie[row - first]
+                if is_tied and feed.time[following] == state.clock:
+                    while block.is_plain_tie[row - first]:
+                        row += _ONE
                     following = row + _ONE
                 _hold(rules, memory, feed, row)
         if kind == codes.TRADE and feed.reason[row] == codes.ACCEPTED:  # noqa: SIM102
@@ -433,8 +461,16 @@ def _compile(sources_hash: str) -> Callable[..., int]:
         """
         _ = sources_hash
         rules, counts = spec[0], block.counts
+        first = end = start
         while True:
-            start = _take_rows(rules, block, memory, feed, output, start, stop)
+            if start == end < stop:
+                first, end = start, min(stop, start + len(block.is_plain_tie))
+                if rules.price_kind == codes.QUOTE:
+                    _check_trades(feed, np.uint64(first), np.uint64(end))
+                _find_plain_ties(rules, feed, np.uint64(first), block.is_plain_tie[: end - first])
+            start = _take_rows(rules, block, memory, feed, output, np.uint64(first), start, end)
+            if start == end < stop:
+                continue
             if counts[at.UPDATE] + counts[at.TRADE] + counts[at.SAMPLE] == 0:
                 return start
             earliest = block.integers[at.SAMPLE, 0] if counts[at.SAMPLE] else memory.state[0].clock
