@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +39,8 @@ Sink = Callable[[pa.Table], None]
 _OUTPUT_ROWS = 65_000
 _OUTPUT_OTHERS = 4_096
 _BLOCK_LENGTH = 2_056
+_NOTHING = np.empty(0)
+_FILLED: dict[tuple[str, float], Array] = {}  # the longest stand-in so far for an absent column
 
 
 def _discard(table: pa.Table) -> None:
@@ -88,7 +89,7 @@ class Engine:
         def column(name: str | None, dtype: str, absent: float, read: Array | None = None) -> Array:
             """The kernel looks only at the rows in `read`, so other nulls need no filling."""
             if name not in names:
-                return _filled(1 << len(ticks).bit_length(), dtype, absent)[: len(ticks)]
+                return _filled(len(ticks), dtype, absent)
             own = whole(ticks[name])
             if own.null_count and read is not None and not (read > present(own)).any():
                 own = pa.Array.from_buffers(
@@ -105,7 +106,7 @@ class Engine:
             time=to_numpy(ticks["recv_time"]).copy(),
             reason=column("reason", "i1", codes.ACCEPTED).copy(),
             side=column("side", "i1", 0, is_trade),
-            factor=column("factor", "f8", 1),
+            factor=column("factor", "f8", 0),
             lost=column("lost", "i8", 0),
             levels=read_levels(ticks, self._levels),
             sessions=self._sessions,
@@ -156,8 +157,11 @@ class Engine:
                 return
             if samples == _OUTPUT_ROWS or gaps == _OUTPUT_OTHERS:
                 self.flush()
-            else:
-                self.memories[symbol] = with_room(memory)
+            else:  # All the trades up to the next quote will have to wait.
+                is_trade = feed.kind[start:stop] == codes.TRADE
+                in_a_row = len(is_trade) if is_trade.all() else int(is_trade.argmin())
+                waiting = 0 if price_source(self.spec).is_trades else in_a_row
+                self.memories[symbol] = with_room(memory, waiting)
 
     def _take_findings(self, output: Output) -> Array:
         findings = output.findings[: output.written[at.FINDINGS_WRITTEN]].copy()
@@ -276,9 +280,12 @@ class Engine:
         )
 
 
-@lru_cache(maxsize=16)
 def _filled(length: int, dtype: str, value: float) -> Array:
-    return frozen(np.zeros(length, dtype) if value == 0 else np.full(length, value, dtype))
+    if len(known := _FILLED.get((dtype, value), _NOTHING)) <= length:
+        size = 1 << length.bit_length()
+        made = np.zeros(size, dtype) if value == 0 else np.full(size, value, dtype)
+        known = _FILLED[dtype, value] = frozen(made)
+    return known[:length]
 
 
 def _rules(spec: Spec, built: ProgramBuilder) -> Array:

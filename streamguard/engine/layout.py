@@ -34,7 +34,8 @@ RULES = _record(
 )
 
 # `clock` is the time of the last accepted quote, and `latest` that of the last valid one, which
-# cleaning may have ignored. The fields from there on are those of `cleaning` and `units`.
+# cleaning may have ignored. The fields from there on are those of `cleaning` and `units`. A sum and
+# its error lie apart, since reading both at once just after they are written stalls a processor.
 STATE = _record(
     """clock first_time pending gap_cause lost gap_end next_t0 updates skipped session
     label_entry label_head label_expiry label_tail censored_before concurrency integrated_to alone
@@ -42,8 +43,8 @@ STATE = _record(
     latest recent_tail recent_time run_time paused_from ignored_from is_ignoring trade_judged
     adjustment_head adjustment_tail confirmed_at""",
     """pending_bid pending_ask pending_bid_size pending_ask_size pending_scale mid
-    low high share share_error attribution attribution_error
-    standing run_mid last_trade factor drift""",
+    share low share_error high attribution standing attribution_error
+    run_mid last_trade factor drift""",
 )
 # While a label is open, its last five fields hold the integrals' readings at t0. Once it has
 # closed, `alone`, `share` and `attribution` hold their growth over [t0, t1).

@@ -10,7 +10,6 @@ _FIRST_LENGTH = 16
 # The fields of Memory that make up each ring, by the prefix of its two counters.
 _RINGS = {
     "label": ("labels", "features"),
-    "trade": ("trades",),
     "adjustment": ("adjustments",),
 }
 _LABEL_COUNTERS = (
@@ -66,15 +65,28 @@ def copy_without_labels(memory: Memory) -> Memory:
         upper=memory.upper[: 2 * _FIRST_LENGTH],
         lower=memory.lower[: 2 * _FIRST_LENGTH],
     )
-    copy = Memory(*(array.copy() for array in short))
+    copy = Memory(*(array.copy() for array in _with_trades_moved(short, 0)))
     for counter in _LABEL_COUNTERS:
         copy.state[counter] = 0
     return copy
 
 
-def with_room(memory: Memory) -> Memory:
-    """The memory with each full ring doubled."""
+def _with_trades_moved(memory: Memory, more: int) -> Memory:
+    """With a ring of trades that is just long enough for those that wait, and that many more."""
+    head, tail = (int(memory.state[0][name]) for name in ("trade_head", "trade_tail"))
+    length = max(1 << (tail - head + more).bit_length(), _FIRST_LENGTH)
+    ring, numbers = np.zeros(length, at.WAITING_TRADE), np.arange(head, tail)
+    whole = np.dtype((np.void, ring.itemsize))  # NumPy copies records a field at a time.
+    old = memory.trades.view(whole)
+    ring.view(whole)[numbers & (length - 1)] = old[numbers & (len(old) - 1)]
+    return memory._replace(trades=ring)
+
+
+def with_room(memory: Memory, trades_to_come: int = 0) -> Memory:
+    """The memory with each full ring at least doubled."""
     state = memory.state[0]
+    if state["trade_tail"] - state["trade_head"] == len(memory.trades):
+        memory = _with_trades_moved(memory, trades_to_come)
     grown: dict[str, Array] = {}
     for ring, fields in _RINGS.items():
         if state[f"{ring}_tail"] - state[f"{ring}_head"] == len(getattr(memory, fields[0])):

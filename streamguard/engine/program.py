@@ -33,6 +33,7 @@ _SUMMARIES = {
     "ewm": at.DECAYED,
 }
 _ARGUMENTS, _RESULTS = ("x", "y", "z", "v", "w"), ("out", "out_2", "out_3")
+_BLANK_STEP = dict.fromkeys(at.STEP.names or (), 0)
 _DAY = UNITS["d"]
 
 
@@ -109,7 +110,7 @@ class ProgramBuilder:
         steps = sorted(self._steps.values(), key=lambda step: step.fields["clock"] == SAMPLE)
         last_read = {value: number for number, step in enumerate(steps) for value in step.args}
         last_read |= dict.fromkeys(outputs, len(steps))
-        table, self._registers = np.zeros(len(steps), at.STEP), self._fixed
+        table, self._registers = [], self._fixed
         free: list[int] = []
         for number, step in enumerate(steps):
             for value in step.results:
@@ -117,14 +118,17 @@ class ProgramBuilder:
                     free.append(self._registers)
                     self._registers += 1
                 value.register = free.pop()
-            named = (*zip(_ARGUMENTS, step.args, strict=False), *zip(_RESULTS, step.results))  # noqa: B905
-            for name, field in (step.fields | {k: value.register for k, value in named}).items():
-                table[name][number] = field
+            named = (
+                *zip(_ARGUMENTS, step.args, strict=False),
+                *zip(_RESULTS, step.results, strict=False),
+            )
+            fields = _BLANK_STEP | step.fields | {name: value.register for name, value in named}
+            table.append(tuple(fields.values()))
             for value in dict.fromkeys((*step.args, *step.results)):
                 assert value.register is not None
                 if value.register >= self._fixed and last_read.get(value, number) == number:
                     free.append(value.register)
-        return table
+        return np.array(table, at.STEP)
 
     def _lowered(self, each: Node) -> _Value:
         op, args = each.op, [self._values[argument] for argument in each.args]
