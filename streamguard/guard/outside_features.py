@@ -63,14 +63,14 @@ class OutsideFeatures:
         for rows in rows_by_code(places // self._rows_at_once):
             first = places[rows].min()
             moments = _Moments(self, times[first : first + self._rows_at_once])
-            chosen = _Rows(symbols, positions[rows], places[rows] - first)
+            chosen = _Subjects(symbols, positions[rows], places[rows] - first)
             chosen.known = {root: values[rows] for root, values in own.items()}
             for name, root in self.roots.items():
                 found[name][rows] = moments.value(root, chosen)
         return found
 
 
-class _Rows:
+class _Subjects:
     """Pairs of a symbol and a place among some times, and the values that are known for them."""
 
     def __init__(self, symbols: list[str], positions: Array, places: Array) -> None:
@@ -83,14 +83,14 @@ class _Moments:
 
     def __init__(self, features: OutsideFeatures, t0: Array) -> None:
         self._features, self._t0 = features, t0
-        self._others: dict[str, _Rows] = {}
+        self._others: dict[str, _Subjects] = {}
 
-    def value(self, each: Node, rows: _Rows) -> Array:
+    def value(self, each: Node, rows: _Subjects) -> Array:
         if each not in rows.known:
             rows.known[each] = self._computed(each, rows)
         return rows.known[each]
 
-    def _computed(self, each: Node, rows: _Rows) -> Array:
+    def _computed(self, each: Node, rows: _Subjects) -> Array:
         if each.op in tree.ARITHMETIC:
             return calculate(each.op, *(self.value(argument, rows) for argument in each.args))
         if each.op == "of":
@@ -104,14 +104,16 @@ class _Moments:
     def _of(self, symbol: str, each: Node) -> Array:
         features, count = self._features, len(self._t0)
         if symbol not in self._others:
-            rows = self._others[symbol] = _Rows([symbol], np.zeros(count, int), np.arange(count))
+            rows = self._others[symbol] = _Subjects(
+                [symbol], np.zeros(count, int), np.arange(count)
+            )
             values = features.followers[symbol].values(self._t0, features.windows.gap_ends(symbol))
             rows.known = dict(zip(features.parts[symbol], values, strict=True))
         rows = self._others[symbol]
         is_fresh = rows.known[quote_age(each.delay)] <= int(features.spec.label.max_gap)
         return np.where(is_fresh, self.value(each.args[0], rows), np.nan)
 
-    def _external(self, each: Node, rows: _Rows) -> Array:
+    def _external(self, each: Node, rows: _Subjects) -> Array:
         earlier = self._features.calendar.earlier
         ends = earlier(self._t0, each.delay)
         starts = earlier(ends, each.window)
@@ -126,7 +128,7 @@ class _Moments:
                 found[own] = np.where(is_there, series["value"][applies][at], np.nan)
         return found
 
-    def _across(self, each: Node, rows: _Rows) -> Array:
+    def _across(self, each: Node, rows: _Subjects) -> Array:
         """Members are added up one by one, so that no bit depends on how many times there are."""
         names = self._features.members
         members = np.array([self._of(symbol, each) for symbol in names])
