@@ -11,7 +11,7 @@ once. It has left the state such that the same tick can be given again.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -35,8 +35,10 @@ from streamguard.engine.layout import (
 from streamguard.ticks import codes, prices
 
 stands = part(prices.stands)
-Row: TypeAlias = Any  # It is unsigned, which spares each index a test for a negative one.
-_ONE = np.uint64(1)
+# An unsigned index needs no test for a negative one.
+_unsigned: Callable[[int], int] = np.uint64  # type: ignore[assignment]
+_ONE = _unsigned(1)
+Row: TypeAlias = int  # of the feed, and unsigned
 
 
 @part
@@ -51,9 +53,9 @@ def _is_full(block: Block, clock: int) -> bool:
 
 
 @part
-def _note(block: Block, clock: int, time: int) -> Any:
+def _note(block: Block, clock: int, time: int) -> int:
     """Add an update, a trade or a sample to the block, and return its place."""
-    place = np.uint64(block.counts[clock])
+    place = _unsigned(block.counts[clock])
     block.counts[clock] += 1
     block.integers[clock, place] = time
     return place
@@ -312,7 +314,7 @@ def _find_plain_ties(rules: Record, feed: Feed, first: Row, is_plain_tie: Array)
     """
     is_raw = rules.cleans == 0
     for at_row in range(len(is_plain_tie) - 1):
-        row = first + np.uint64(at_row)
+        row = first + _unsigned(at_row)
         tie, mid = row + _ONE, (feed.bid[row] + feed.ask[row]) / 2
         bid, ask = feed.bid[tie], feed.ask[tie]
         is_plain_tie[at_row] = (
@@ -391,7 +393,7 @@ def _take_rows(
 ) -> int:
     """`first` is the row from which the block's plain ties are marked."""
     state = memory.state[0]
-    following, end = np.uint64(start), np.uint64(stop)
+    following, end = _unsigned(start), _unsigned(stop)
     while following < end:
         row, following = following, following + _ONE
         kind, reason = feed.kind[row], feed.reason[row]
@@ -439,7 +441,7 @@ def _deliver(program: Program, block: Block, memory: Memory, output: Output) -> 
         for sample in range(matured):
             written[sample] = values[sample]
         for sample in range(matured, count):
-            memory.features[np.uint64((first + sample) & mask), column] = values[np.uint64(sample)]
+            memory.features[_unsigned((first + sample) & mask), column] = values[_unsigned(sample)]
     state.label_featured += count
     block.counts[at.SAMPLE] = 0
 
@@ -466,9 +468,9 @@ def _compile(sources_hash: str) -> Callable[..., int]:
             if start == end < stop:
                 first, end = start, min(stop, start + len(block.is_plain_tie))
                 if rules.price_kind == codes.QUOTE:
-                    _check_trades(feed, np.uint64(first), np.uint64(end))
-                _find_plain_ties(rules, feed, np.uint64(first), block.is_plain_tie[: end - first])
-            start = _take_rows(rules, block, memory, feed, output, np.uint64(first), start, end)
+                    _check_trades(feed, _unsigned(first), _unsigned(end))
+                _find_plain_ties(rules, feed, _unsigned(first), block.is_plain_tie[: end - first])
+            start = _take_rows(rules, block, memory, feed, output, _unsigned(first), start, end)
             if start == end < stop:
                 continue
             if counts[at.UPDATE] + counts[at.TRADE] + counts[at.SAMPLE] == 0:
