@@ -9,6 +9,7 @@ import glob
 import os
 import secrets
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ from streamguard.store import sql
 from streamguard.store.head import CATALOG_LINK
 
 FOLDER = "catalogs"
+# By process, so that a forked one leaves its parent's alone.
+_IDLE: dict[int, list[duckdb.DuckDBPyConnection]] = defaultdict(list)
 
 
 def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -31,9 +34,25 @@ def connect(*, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
 
 
+@contextmanager
+def _shared_connection() -> Iterator[duckdb.DuckDBPyConnection]:
+    """To a database that is kept for the next call, since starting one takes 15 ms."""
+    try:
+        database = _IDLE[os.getpid()].pop()
+    except IndexError:
+        database = connect(threads=1)
+        database.execute("SET enable_external_file_cache = false")
+    try:
+        yield database
+    except BaseException:
+        database.close()
+        raise
+    _IDLE[os.getpid()].append(database)
+
+
 def quick_hash(path: Path) -> int:
     """What sql/parts/intact.sql checks a file by, eight times faster than by its SHA-256."""
-    with connect(threads=1) as connection:
+    with _shared_connection() as connection:
         name = sql.literal(glob.escape(str(path)))
         return connection.execute(f"SELECT hash(content) FROM read_blob({name})").fetchall()[0][0]
 
@@ -45,13 +64,13 @@ def new_name(snapshot: int) -> str:
 
 def build(root: Path, name: str, values: Mapping[str, str]) -> None:
     try:
-        with connect(threads=1) as connection:
+        with _shared_connection() as connection:
             connection.execute(
                 f"ATTACH {sql.literal(str(root / name))} AS built (BLOCK_SIZE 16384);"
                 "USE built; BEGIN"
             )
             connection.execute(sql.definitions(sql.catalog_names(), values))
-            connection.execute("COMMIT; CHECKPOINT built")
+            connection.execute("COMMIT; CHECKPOINT built; USE memory; DETACH built")
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
         raise OSError(f"cannot write {root / name}: {error}") from None
     (root / name).with_suffix(".readers").touch()

@@ -28,10 +28,24 @@ class Stager:
         """Add rows to the next commit."""
         if len(rows) == 0:
             return
+        if table == "ticks" and self._are_best_apart(rows):
+            self._write(table)
         self._staged[table].append(rows)
         self._staged_bytes[table] += rows.nbytes
         if self._staged_bytes[table] >= FULL_BYTES:
             self._write(table)
+
+    def _are_best_apart(self, ticks: pa.Table) -> bool:
+        """Quotes beside trades would pad each other with nulls, which doubles the writing.
+
+        One of the two must be too large for compaction, which would join them again.
+        """
+        smaller, larger = sorted([self._staged_bytes["ticks"], ticks.nbytes])
+        return (
+            smaller >= FULL_BYTES // 32
+            and larger >= FULL_BYTES // 2
+            and ticks.column_names != self._staged["ticks"][-1].column_names
+        )
 
     def stage_records(self, table: str, records: list[dict[str, str]]) -> None:
         """Add rows of text."""

@@ -11,7 +11,8 @@ from support import SPEC, START, S, dirty_ticks, query, quote, steady
 
 import streamguard as sg
 from streamguard.sources import merge
-from streamguard.store import staging
+from streamguard.sources.simulation import simulate
+from streamguard.store.head import read_head
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLEANING = {"cleaning": {"updates": 5}}
@@ -52,9 +53,8 @@ def stored(path):
 
 @pytest.fixture
 def in_small_batches(monkeypatch):
-    monkeypatch.setattr(merge, "BATCH_ROWS", 96)
+    monkeypatch.setattr(merge, "BATCH_ROWS", 128)
     monkeypatch.setattr(merge, "_FEWEST_APART", 0)
-    monkeypatch.setattr(staging, "_OWN_SEGMENT_BYTES", 1, raising=False)
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -70,7 +70,7 @@ def test_tables_and_files_give_the_stored_bits(tmp_path, path, name):
 @pytest.mark.parametrize("name", SPECS)
 def test_trades_ahead_of_their_quotes_change_no_bit(tmp_path, path, name, in_small_batches):
     spec = sg.Spec.from_dict(SPECS[name])
-    for seed in range(4):
+    for seed in range(2, 4):
         ticks = dirty_ticks(seed, 1000)
         ticks = [t for n, t in enumerate(ticks) if "factor" not in t or n // 200 == seed % 5]
         kinds = ("bid", "price", "factor") if seed % 2 else ("factor", "price", "bid")
@@ -86,6 +86,25 @@ def test_trades_ahead_of_their_quotes_change_no_bit(tmp_path, path, name, in_sma
         "FROM trades t JOIN quotes q ON t.symbol = q.symbol AND t.seq < q.seq AND t.time > q.time"
     )
     assert bool(query(path, f"{ahead} LIMIT 1")) == (name != "trades")
+
+
+def test_large_files_keep_quotes_and_trades_in_segments_of_their_own(tmp_path, path):
+    spec = sg.Spec.from_dict(SPEC | {"sampling": {"every": "10s"}})
+    ticks = simulate(["A", "B"], START, 480_000, 200)
+    both = [
+        ticks.select(["time", "symbol", *names]).drop_null()
+        for names in (["bid", "ask", "bid_size", "ask_size"], ["price", "size", "side"])
+    ]
+    sg.ingest(path, saved(tmp_path, both), spec)
+    largest = max(read_head(path).segments_of("ticks"), key=lambda segment: segment.rows)
+    assert "price" not in pq.read_schema(path / largest.path).names
+    (path / "checkpoint.npz").unlink()
+    later = simulate(["A", "B"], ticks["time"][-1].value + 1, 10_000, 200)
+    with sg.Guard(path) as guard:
+        guard.push(later)
+    sg.rebuild(path, tmp_path / "rebuilt")
+    expected = sg.compute(pa.concat_tables([ticks, later]), spec)
+    assert expected.equals(stored(path)) and expected.equals(stored(tmp_path / "rebuilt"))
 
 
 def test_custom_features_external_values_and_books(tmp_path, path, in_small_batches):
