@@ -70,9 +70,10 @@ class Snapshot:
                     connection.execute(sql.definitions(wanted, self.bindings(segments)))
                 yield connection
             except duckdb.Error as error:
-                for segment in self.head.segments:
-                    if segment.path in str(error):
-                        self.require_intact([segment])
+                # The Parquet decoder's own errors are of no finer kind, and name no file.
+                is_unnamed = type(error) is duckdb.Error
+                named = (s for s in self.head.segments if is_unnamed or s.path in str(error))
+                self.require_intact(named)
                 if "'-(TIMESTAMPTZ_NS, TIMESTAMPTZ_NS)'" in str(error):
                     raise InputError(
                         "DuckDB cannot subtract times that have nanoseconds. Write "
