@@ -216,7 +216,8 @@ def test_a_split_is_censored_and_listed_until_its_factor_is_given(path, tmp_path
     sg.ingest(path, tmp_path / "ticks.csv", sg.Spec.from_dict(OVERNIGHT))
     assert causes(path) == ["unexplained"]
     assert max(abs(row["ret"] or 0) + abs(row["momentum"]) for row in samples(path)) < 0.002
-    header, row = cli("status", path).stdout.rstrip().partition("stored adjustments.\n")[2].splitlines()[:2]
+    listed = cli("status", path).stdout.partition("stored adjustments.\n")[2]
+    header, row = listed.splitlines()[:2]
     assert row.startswith("2024-05-02T13:00:00Z,X,0.2")
     (tmp_path / "splits.csv").write_text(f"{header}\n{row.rpartition(',')[0]},0.25\n")
     sg.rebuild(path, tmp_path / "new", tmp_path / "splits.csv")
