@@ -21,10 +21,11 @@ from streamguard.core.arrow import (
 )
 from streamguard.core.limits import MAX_WAITING_DELTAS
 from streamguard.engine import orderbook
+from streamguard.engine.checksums import of_levels
 from streamguard.engine.grouping import Span, by_symbol
 from streamguard.engine.layout import DEPTH_COLUMNS, NEVER
 from streamguard.engine.levels import list_parts
-from streamguard.engine.orderbook import BookMessages, OrderBook, Tops
+from streamguard.engine.orderbook import COUNT_FIELDS, BookMessages, OrderBook, Tops
 from streamguard.spec.spec import Spec
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
@@ -32,6 +33,7 @@ from streamguard.ticks.book_messages import LEVELS, SIDES, UPDATE_IDS
 from streamguard.ticks.schema import QUOTE_NUMBERS
 
 _MESSAGE_ONLY = (*SIDES, "is_snapshot", "first_update", "previous_update")
+_COUNT = "venue_count"  # the saved column that holds a book's COUNT_FIELDS
 
 
 class BookBuilder:
@@ -111,6 +113,11 @@ class BookBuilder:
                 rows.append(
                     make_table(keys | top | {"last_update": _numbers(states["top_update"])})
                 )
+            known = np.concatenate([states[name].ravel() for name in COUNT_FIELDS])
+            ends = to_arrow(np.array([0, len(known)], np.int32))
+            rows.append(
+                make_table(keys | {_COUNT: pa.ListArray.from_arrays(ends, to_arrow(known))})
+            )
         return rows + list(self._waiting.values())
 
     def split_off(self, symbols: Iterable[str]) -> "BookBuilder":
@@ -125,7 +132,19 @@ class BookBuilder:
         self._waiting |= other._waiting
 
     def restore(self, saved: pa.Table) -> None:
-        self.assemble(*by_symbol(saved))
+        counts = []
+        if _COUNT in saved.column_names:
+            counts = saved.select(["symbol", _COUNT]).drop_null().to_pylist()
+            saved = saved.filter(saved[_COUNT].is_null()).drop_columns(_COUNT)
+        if len(saved):
+            self.assemble(*by_symbol(saved))
+        for row in counts:
+            symbol, known = row["symbol"], row[_COUNT]
+            state = self._books.setdefault(symbol, orderbook.new_book()).state
+            for name in COUNT_FIELDS:
+                state[name], known = known[: state[name].size], known[state[name].size :]
+            if state["time"][0] and not state["is_whole"][0]:
+                self.broken.add(symbol)
 
 
 def _numbers(updates: Array) -> pa.Array:
@@ -142,6 +161,7 @@ def _messages(ticks: pa.Table) -> BookMessages:
         offsets=np.stack([bid_offsets, ask_offsets]),
         levels=(bids, asks),
         updates=np.stack([values(ticks, name, absent=NEVER) for name in UPDATE_IDS]),
+        checksums=of_levels(bid_offsets, bids) - 3 * of_levels(ask_offsets, asks),
     )
 
 

@@ -12,11 +12,18 @@ import numpy as np
 from streamguard.core.arrow import Array
 from streamguard.core.jit import kernel, part
 from streamguard.core.limits import MAX_BOOK_LEVELS
+from streamguard.core.times import SECOND
 from streamguard.engine.layout import NEVER, SLACK, Record
 from streamguard.ticks import codes
 
+REMEMBERED_DELTAS = 256  # Only these can be known as repeats.
+SNAPSHOT_LEAD = 3 * SECOND  # how long after a snapshot the deltas that it includes may still come
+# What a book knows of the venue's count. `seen` is the highest number that a delta has had, and
+# `lead_ends` is NEVER once a delta has followed the snapshot. The last two are rings.
+COUNT_FIELDS = ("update", "time", "seen", "lead_ends", "deltas", "numbers", "checksums")
 BOOK_STATE = np.dtype(
-    [(name, "i8") for name in ("is_whole", "update", "time", "waiting_from", "top_update")]
+    [(name, "i8") for name in ("is_whole", "waiting_from", "top_update", *COUNT_FIELDS[:-2])]
+    + [(name, "i8", REMEMBERED_DELTAS) for name in COUNT_FIELDS[-2:]]
     + [("levels", "i8", 2), ("top", "f8", 4)]
 )
 NOT_A_MESSAGE, DELTA, SNAPSHOT = -1, 0, 1
@@ -39,6 +46,7 @@ class BookMessages(NamedTuple):
     offsets: Array  # [side, row]: where the row's levels start in `levels`
     levels: tuple[Array, Array]  # for each side: price, size, price, size
     updates: Array  # [first, last or previous, row]
+    checksums: Array  # of each row's levels
 
 
 class Tops(NamedTuple):
@@ -52,7 +60,7 @@ class Tops(NamedTuple):
 
 def new_book() -> OrderBook:
     state = np.zeros(1, BOOK_STATE)
-    state["update"] = state["top_update"] = NEVER
+    state["update"] = state["top_update"] = state["seen"] = state["lead_ends"] = NEVER
     return OrderBook(state, np.zeros((2, 2, 64)))
 
 
@@ -126,39 +134,105 @@ def _is_left_out(messages: BookMessages, row: int) -> bool:
 
 
 @part
+def _is_numbered_delta(messages: BookMessages, row: int) -> bool:
+    is_numbered = messages.form[row] == DELTA and messages.updates[1, row] != NEVER
+    return is_numbered and not _is_left_out(messages, row)
+
+
+@part
+def _number_before(messages: BookMessages, row: int) -> int:
+    """The number that a book must have reached for this delta to follow."""
+    if messages.updates[2, row] != NEVER:
+        return messages.updates[2, row]
+    return messages.updates[1 if messages.updates[0, row] == NEVER else 0, row] - 1
+
+
+@part
+def _is_repeat(state: Record, number: int, checksum: int) -> bool:
+    for at in range(min(state.deltas, REMEMBERED_DELTAS)):
+        if state.numbers[at] == number and state.checksums[at] == checksum:
+            return True
+    return False
+
+
+@part
 def _follow(book: OrderBook, messages: BookMessages, row: int) -> int:
-    """Apply a delta if it is the next one."""
-    state = book.state[0]
-    first, last, previous = (
-        messages.updates[0, row],
-        messages.updates[1, row],
-        messages.updates[2, row],
-    )
+    """Apply a delta if it is the next one, and skip it only if the book surely has it."""
+    state, last = book.state[0], messages.updates[1, row]
+    fate = QUOTED
     if last != NEVER and state.update != NEVER:
-        if last <= state.update:
+        if last > state.update:
+            fate = BROKEN if _number_before(messages, row) > state.update else QUOTED
+        elif last > state.seen:
+            fate = DROPPED if messages.time[row] <= state.lead_ends else BROKEN
+        elif _is_repeat(state, last, messages.checksums[row]):
             return DROPPED
-        if previous == NEVER:
-            previous = (last if first == NEVER else first) - 1
-        if previous > state.update:
-            state.is_whole, state.waiting_from = False, row
-            return BROKEN
-    _apply(book, messages, row)
-    return QUOTED
+        else:
+            fate = BROKEN
+    if fate == BROKEN:
+        state.is_whole, state.waiting_from = False, row
+        return BROKEN
+    if last != NEVER:
+        at = state.deltas % REMEMBERED_DELTAS
+        state.numbers[at], state.checksums[at] = last, messages.checksums[row]
+        state.seen, state.deltas = last, state.deltas + 1
+    if fate == QUOTED:
+        state.lead_ends = NEVER
+        _apply(book, messages, row)
+    return fate
+
+
+@part
+def _start_of_last_count(messages: BookMessages, start: int, stop: int) -> int:
+    """Among waiting deltas, the last that steps back without being a repeat."""
+    highest = NEVER
+    for row in range(start, stop):
+        if _is_numbered_delta(messages, row):
+            number, earlier = messages.updates[1, row], row - 1
+            if number <= highest:
+                while earlier >= start and not (
+                    messages.updates[1, earlier] == number
+                    and messages.checksums[earlier] == messages.checksums[row]
+                    and _is_numbered_delta(messages, earlier)
+                ):
+                    earlier -= 1
+                if earlier >= start:
+                    continue
+                start = row
+            highest = number
+    return start
 
 
 @part
 def _restart(book: OrderBook, messages: BookMessages, row: int) -> int:
     """Replace the book, and bring it up to date with the deltas that came ahead of the snapshot."""
-    state = book.state[0]
-    waiting_from = (
-        row if state.is_whole or messages.updates[1, row] == NEVER else state.waiting_from
-    )
-    state.is_whole = True
+    state, number = book.state[0], messages.updates[1, row]
+    oldest = state.deltas % REMEMBERED_DELTAS if state.deltas > REMEMBERED_DELTAS else 0
+    # If this is a new count after all, its first delta is no repeat, and breaks the book.
+    is_late = state.deltas > 0 and max(state.numbers[oldest], 2) <= number < state.seen
+    if state.is_whole and is_late:
+        return DROPPED
+    waiting_from = row
+    if not state.is_whole and number != NEVER:
+        waiting_from = ahead = _start_of_last_count(messages, state.waiting_from, row)
+        while ahead < row and not (
+            _is_numbered_delta(messages, ahead) and messages.updates[1, ahead] > number
+        ):
+            ahead += 1
+        if ahead < row and _number_before(messages, ahead) > number:
+            is_of_old_count = number < state.update < messages.updates[1, ahead] and not is_late
+            if number > 1 and not is_of_old_count:
+                return DROPPED  # The snapshot is too old to join them.
+            waiting_from, state.top_update = row, NEVER
+    if number < state.update:
+        state.top_update = NEVER  # The venue has started to count again.
+        state.seen, state.deltas = NEVER, 0
+    state.is_whole, state.lead_ends = True, messages.time[row] + SNAPSHOT_LEAD
     state.levels[0] = state.levels[1] = 0
     _apply(book, messages, row)
     for earlier in range(waiting_from, row):
-        numbered = messages.form[earlier] == DELTA and messages.updates[1, earlier] != NEVER
-        if numbered and not _is_left_out(messages, earlier):  # noqa: SIM102
+        is_new = messages.updates[1, earlier] > state.seen  # Else it is a repeat.
+        if is_new and _is_numbered_delta(messages, earlier):  # noqa: SIM102
             if _follow(book, messages, earlier) == BROKEN:
                 return DROPPED
     return QUOTED
@@ -223,8 +297,6 @@ def assemble(
                 if state.levels[side] + adding > book.sides.shape[2]:
                     return row
             if form == SNAPSHOT:
-                if messages.updates[1, row] < state.update:
-                    state.top_update = NEVER  # The venue has started to count again.
                 fate = _restart(book, messages, row)
             else:
                 fate = _follow(book, messages, row) if state.is_whole else DROPPED

@@ -17,13 +17,20 @@ from streamguard.core.times import UNITS, parse_time
 from streamguard.guard import admission
 from streamguard.guard.admission import LIVE, LIVE_PREPARED
 from streamguard.guard.ingress import Ingress
-from streamguard.guard.senders import MessageTicks, Senders, each_tick, named, topic_name
+from streamguard.guard.senders import (
+    MessageTicks,
+    Senders,
+    each_tick,
+    named,
+    topic_name,
+    topic_slot,
+)
 from streamguard.guard.sequence_numbers import COLLECTOR, MESSAGE, most_losses
 from streamguard.guard.standby import Collectors
 from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
 from streamguard.ticks import messages as wire
-from streamguard.ticks.batches import values
+from streamguard.ticks.batches import symbols_in, values
 from streamguard.ticks.column_names import is_stamped
 from streamguard.ticks.messages import Answer, Header, JsonTick, Message
 from streamguard.ticks.prices import price_source
@@ -68,6 +75,7 @@ class Inbox:
             except InputError as error:
                 self._convert_waiting()
                 self._set_aside(message, error)
+                self._note_unread(message)
             if self._decoded_bytes > _BYTES_AT_ONCE:
                 self._convert_waiting()
                 self.ingress.drain()
@@ -125,6 +133,22 @@ class Inbox:
         self._report_gap(message, exposed)
         if message.state == wire.JOURNAL_DAMAGED:
             raise InputError("the journal was damaged here, and messages in it are lost")
+
+    def _note_unread(self, message: Message) -> None:
+        """No hole in numbers will show this loss, if its source has none."""
+        sources, slot, claims = self._ledger.sources, topic_slot(message), wire.claims(message)
+        on_topic = [name for name, source in sources.items() if slot in source.topics]
+        exposed: set[str] = set()
+        for claimed, symbol in {(None, None)} if claims is None else set(claims):
+            if symbol is not None and symbol in self._ledger.symbols:
+                self.ingress.heard.add(symbol)
+            for name in [claimed] if claimed in sources else on_topic:
+                if sources[name].unnumbered:
+                    own = sources[name].symbols
+                    if symbol in own or symbol not in self._ledger.symbols:
+                        lost = [symbol] if symbol in own else own
+                        exposed.update(self._collectors.relied_on(name, lost))
+        self._report_gap(message, exposed)
 
     def _json_heartbeat(self, message: Message, beat: JsonTick) -> None:
         self._convert_waiting()
@@ -232,7 +256,7 @@ class Inbox:
             with _reading():
                 # With their starts, files are refused whole, and not when their turn comes.
                 for given in filter(len, (header.starts, ticks)):
-                    read = _read(given) if given is ticks else _first_ticks(header)
+                    read = _new_reader().read(given) if given is ticks else _first_ticks(header)
                     admission.refuse_behind(self._ledger, read, _BEHIND_ADVICE)
                     admission.refuse_behind_folds(self._ledger, read, _FOLDS_ADVICE)
         except InputError as error:
@@ -264,7 +288,7 @@ class Inbox:
             with _reading():
                 if self._fault is not None:
                     raise self._fault
-                ticks = _ticks_of(messages)
+                ticks, venues = _ticks_of(messages)
                 if len(messages) == 1:  # Rows of levels make fewer ticks.
                     messages = [messages[0]._replace(ticks=ticks)]
                 senders = Senders(messages, ticks)
@@ -273,6 +297,7 @@ class Inbox:
                     f"its breaks in source_seq would make over {MAX_MESSAGE_TICKS:,} gaps"
                 )
             self.ingress.check(ticks, LIVE)
+            self._require_same_venues(venues)
             order_matters = losses and not senders.are_known(self._ledger.sources)
             if len(messages) == 1 or not (order_matters or admission.twins(self._ledger, ticks)):
                 problem = None
@@ -281,6 +306,7 @@ class Inbox:
         except InputError as error:
             problem = error
         if problem is None:
+            self._ledger.inbox.venues |= venues
             self._admit(messages, ticks, senders)
         elif len(messages) > 1:  # Until the one in question stands alone.
             self._convert(messages[: len(messages) // 2])
@@ -289,6 +315,17 @@ class Inbox:
             self._set_aside(messages[0].message, problem)
             if messages[0].header is not None:
                 self._interrupt(messages[0], None, len(messages[0].ticks))
+            else:
+                self._note_unread(messages[0].message)
+
+    def _require_same_venues(self, venues: dict[str, str]) -> None:
+        for symbol, venue in venues.items():
+            if (known := self._ledger.inbox.venues.get(symbol, venue)) != venue:
+                raise InputError(
+                    f"the quotes of {symbol!r} are from {known!r}, and this one is from {venue!r}. "
+                    "As one book they would jump between venues. Give each venue its own symbol, "
+                    "or leave the venue out if each quote is already the best over all"
+                )
 
     def _admit(self, messages: list[MessageTicks], ticks: pa.Table, senders: Senders) -> None:
         header, stamps = messages[0].header, values(ticks, "recv_time")
@@ -298,6 +335,8 @@ class Inbox:
             reasons = np.where(unstamped & delayed, np.int8(codes.BACKLOG), values(ticks, "reason"))
             ticks = with_columns(ticks, reason=to_arrow(reasons))
         senders.note(self._ledger.sources, unstamped)
+        is_price = values(ticks, "kind") == price_source(self.ingress.spec).kind
+        self.ingress.heard.update(symbols_in(ticks.select(["symbol"]).filter(to_arrow(is_price))))
         ends, way = np.cumsum([len(given.ticks) for given in messages]), LIVE
         collectors = senders.owners, senders.names
         if header is None:
@@ -358,12 +397,14 @@ def _reading() -> Iterator[None]:
         raise _unreadable(error) from None
 
 
-def _read(plain: pa.Table) -> pa.Table:
+def _new_reader() -> TickReader:
     # A new reader, since one learns how times are written, and would forget that at a restart.
-    return TickReader(time_unit="ns").read(plain)
+    return TickReader(time_unit="ns")
 
 
-def _ticks_of(messages: list[MessageTicks]) -> pa.Table:
+def _ticks_of(messages: list[MessageTicks]) -> tuple[pa.Table, dict[str, str]]:
+    """The ticks, and the venue of each symbol whose quotes name one."""
+    reader = _new_reader()
     arrivals = each_tick(messages, [given.message.arrival_time for given in messages])
     try:
         if isinstance(messages[0].ticks, list):
@@ -372,7 +413,7 @@ def _ticks_of(messages: list[MessageTicks]) -> pa.Table:
             plain = pa.concat_tables([given.ticks for given in messages])
             if not is_stamped(plain.column_names):
                 plain = plain.append_column("time", to_arrow(arrivals, TIME))
-        ticks = _read(plain)
+        ticks = reader.read(plain)
     except RowError as error:
         raise InputError(f"tick {error.row + 1}: {error.problem}") from None
     if len(ticks) != len(plain):
@@ -386,7 +427,8 @@ def _ticks_of(messages: list[MessageTicks]) -> pa.Table:
         and codes.ADJUSTMENT in values(ticks, "kind")[times == arrivals]
     ):
         raise InputError("an adjustment needs 'time', from which its factor applies")
-    return with_columns(ticks, arrival_time=to_arrow(arrivals, TIME))
+    venues = {symbol: venue for symbol, venue in reader.venue_of.items() if venue}
+    return with_columns(ticks, arrival_time=to_arrow(arrivals, TIME)), venues
 
 
 def _first_ticks(header: Header) -> pa.Table:

@@ -38,6 +38,7 @@ class Ingress:
         self._unattended, self._closed = unattended, False
         self._on_features: Callable[[pa.Table], None] | None = None
         self._marks_rows = self._is_attempt = False
+        self.heard: set[str] = set()  # For health: symbols with live prices, stored or not.
         with self.closing_on_failure():
             if not unattended:
                 require_code(self.spec.code_hashes)

@@ -1,6 +1,7 @@
 """Messages whose ticks are converted together, and who sent each of those ticks."""
 
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 from streamguard.ticks.messages import Header, JsonTick, Message
+
+_TOPIC_SLOTS = 4096
 
 
 class MessageTicks(NamedTuple):
@@ -42,6 +45,11 @@ def topic_name(message: Message) -> str:
     return message.topic[:MAX_NAME_LENGTH]
 
 
+def topic_slot(message: Message) -> int:
+    """Topics can be made without end. Two that share a slot cost a needless gap at worst."""
+    return crc32(message.topic.encode(errors="replace")) % _TOPIC_SLOTS
+
+
 def distinct(numbers: Array) -> Array:
     few = numbers.max(initial=0) <= 8 * len(numbers)
     return np.flatnonzero(np.bincount(numbers)) if few else np.unique(numbers)
@@ -53,6 +61,7 @@ class Senders:
     def __init__(self, messages: list[MessageTicks], ticks: pa.Table) -> None:
         given = [m.header.source if m.header else topic_name(m.message) for m in messages]
         self.owners, self.names = named(messages, given)
+        self._messages = messages
         self._unnumbered = np.full(len(ticks), messages[0].header is None)
         if "source" in ticks.column_names and messages[0].header is None:
             own, own_names = from_text(ticks["source"])
@@ -79,5 +88,9 @@ class Senders:
             ledger(name).symbols.add(symbol)
         for owner in distinct(self.owners[unstamped & self._is_fed]).tolist():
             ledger(self.names[owner]).unstamped = True
-        for owner in distinct(self.owners[self._unnumbered & self._is_fed]).tolist():
-            ledger(self.names[owner]).unnumbered = True
+        if (unnumbered := self._unnumbered & self._is_fed).any():
+            slots = each_tick(self._messages, [topic_slot(m.message) for m in self._messages])
+            pairs = distinct((self.owners.astype(np.int64) * _TOPIC_SLOTS + slots)[unnumbered])
+            for owner, slot in (divmod(pair, _TOPIC_SLOTS) for pair in pairs.tolist()):
+                ledger(self.names[owner]).topics.add(slot)
+                ledger(self.names[owner]).unnumbered = True

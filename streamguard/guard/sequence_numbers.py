@@ -1,5 +1,6 @@
 """Duplicates and losses, as revealed by each source's `source_seq`."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,11 +15,13 @@ from streamguard.core.arrow import (
     to_text,
     with_columns,
 )
+from streamguard.engine.checksums import of_ticks
 from streamguard.store.ledger import SourceLedger
 from streamguard.ticks import codes
 from streamguard.ticks.batches import symbols_in, values
 
 _REMEMBERED_HOLES = 100
+_REMEMBERED_TICKS = 1000  # Of a source's ticks with no time, only these can be known as repeats.
 # Columns that live ticks have until they are admitted, and that a loss shares with the next tick.
 COLLECTOR, MESSAGE = "collector", "message"
 Loss = tuple[int, str, int]  # the row that it lies ahead of, a symbol, and how many ticks were lost
@@ -35,10 +38,12 @@ def sequence(
         return ticks
     numbers = values(ticks, "source_seq", absent=-1)
     times = values(ticks, "recv_time")
-    # Only a stamp from the collector, and a credible one, can tell a restart from a repeat.
-    credible = (times != values(ticks, "arrival_time")) & (
-        values(ticks, "reason") == codes.ACCEPTED
-    )
+    # A credible stamp from the collector tells a restart from a repeat. Else the content does.
+    unstamped = times == values(ticks, "arrival_time", absent=np.iinfo(np.int64).min)
+    credible = ~unstamped & (values(ticks, "reason") == codes.ACCEPTED)
+    checksums = np.zeros(len(ticks), np.int64)  # 0 for a tick with a stamp
+    if unstamped.any():
+        checksums[unstamped] = (of_ticks(ticks)[unstamped] & 0xFFFFFFFF) + 1
     stamps = np.where(credible, times, np.iinfo(np.int64).min)
     duplicates: list[int] = []
     holes: list[Loss] = []
@@ -48,7 +53,9 @@ def sequence(
         own, fed = ticks.select(["symbol"]), rows[is_fed[rows]]
         own = own if len(fed) == len(ticks) else own.take(to_arrow(fed))
         source.symbols.update(symbols_in(own))
-        repeated, missing = _follow(source, numbers[rows], stamps[rows], allow_swaps)
+        repeated, missing = _follow(
+            source, numbers[rows], stamps[rows], checksums[rows], allow_swaps
+        )
         duplicates += rows[repeated].tolist()
         holes += [(rows[at], symbol, n) for at, n in missing for symbol in sorted(source.symbols)]
     return with_losses(ticks, holes, duplicates)
@@ -96,7 +103,7 @@ def with_losses(ticks: pa.Table, losses: list[Loss], dropped: Sequence[int] | Ar
 
 
 def _follow(
-    source: SourceLedger, numbers: Array, stamps: Array, allow_swaps: bool
+    source: SourceLedger, numbers: Array, stamps: Array, checksums: Array, allow_swaps: bool
 ) -> tuple[list[int], list[tuple[int, int]]]:
     """The positions of duplicates, and of each tick that follows a hole, with the hole's size."""
     if source.last_seq is None:
@@ -105,28 +112,34 @@ def _follow(
     source.latest_time = max(latest, int(stamps.max()))
     if numbers[0] == source.last_seq + 1 and (np.diff(numbers) == 1).all():
         source.last_seq = int(numbers[-1])
+        fresh = checksums[checksums != 0][-_REMEMBERED_TICKS:].tolist()
+        source.checksums = (source.checksums + fresh)[-_REMEMBERED_TICKS:]
         return [], []
-    duplicates, holes = [], []
+    duplicates, holes, recent = [], [], deque(source.checksums, _REMEMBERED_TICKS)
     arrived = np.unique(numbers) if allow_swaps else numbers[:0]
     for position, (number, stamp) in enumerate(zip(numbers.tolist(), stamps.tolist(), strict=True)):
         is_newest, latest = stamp > latest, max(latest, stamp)
+        checksum = int(checksums[position])
+        is_late = number <= source.last_seq and _fill_hole(source, number)
         if number > source.last_seq + 1:
             source.holes.append((source.last_seq + 1, number - 1))
             swapped = np.diff(np.searchsorted(arrived, [source.last_seq + 1, number]))[0]
             if lost := number - source.last_seq - 1 - int(swapped):
                 holes.append((position, lost))
                 source.lost += lost
-        elif number <= source.last_seq:
-            if _fill_hole(source, number):
-                continue
-            if not is_newest or number == source.last_seq:
+        elif number <= source.last_seq and not is_late:
+            if checksum in recent if checksum else not is_newest or number == source.last_seq:
                 duplicates.append(position)
                 continue
-            # A repeat carries its first stamp. This one is newer than any before it, so the
-            # collector has started to count again, and may have lost ticks in between.
+            # A repeat carries its first stamp and content. This is none, so the collector has
+            # started to count again, and may have lost ticks in between.
             source.holes = []
             holes.append((position, 0))
-        source.last_seq = number
+        if checksum:
+            recent.append(checksum)
+        if not is_late:
+            source.last_seq = number
+    source.checksums = list(recent)
     source.duplicates += len(duplicates)
     source.holes = source.holes[-_REMEMBERED_HOLES:]
     return duplicates, holes

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamguard.core.arrow import Array, from_text, to_arrow, with_columns
 from streamguard.core.limits import MAX_SOURCES
 from streamguard.core.times import SECOND
-from streamguard.engine.layout import FOREVER, NEVER
+from streamguard.engine.layout import NEVER
 from streamguard.guard.senders import distinct
 from streamguard.guard.sequence_numbers import COLLECTOR, MESSAGE, with_losses
 from streamguard.store.ledger import CollectorLedger, Ledger, Stream
@@ -19,7 +19,10 @@ from streamguard.ticks import codes
 from streamguard.ticks.batches import values
 
 TAKEOVER_AFTER = 3 * SECOND
+_LONGEST_LAG = 3 * SECOND  # of a standby whose trades have no `event_time` to show it
+_LONGEST_LEAD = 60 * SECOND  # An `event_time` further ahead of its stamp is not believed.
 _KINDS = (codes.QUOTE, codes.TRADE)
+_EVENT = 2  # In `counted_until`, after a stamp for each kind: the trades' latest `event_time`.
 
 
 class Collectors:
@@ -89,6 +92,11 @@ class Collectors:
         stamps = np.where(
             values(ticks, "reason") == codes.FUTURE, NEVER, values(ticks, "recv_time")
         )
+        events = values(ticks, "event_time", absent=NEVER)
+        events = np.where(
+            (kinds == codes.TRADE) & (events <= stamps + _LONGEST_LEAD), events, NEVER
+        )
+        events[stamps == NEVER] = NEVER
         shape = (len(names), len(symbols), len(codes.KINDS))
         keys = (owners.astype(np.int64) * shape[1] + positions) * shape[2] + kinds
         present = distinct(keys)
@@ -96,55 +104,66 @@ class Collectors:
         if all(self._is_steady(names[o], (symbols[s], kind)) for o, s, kind in sent):
             is_dense = present[-1] < len(keys)
             groups, chosen = (keys, present) if is_dense else (present.searchsorted(keys), ...)
-            latest, last = (_highest(groups, each)[chosen].tolist() for each in (stamps, messages))
-            for message, stamp, (owner, position, kind) in sorted(
-                zip(last, latest, sent, strict=True)
+            highest = (_highest(groups, e)[chosen].tolist() for e in (messages, stamps, events))
+            for message, stamp, event, (owner, position, kind) in sorted(
+                zip(*highest, sent, strict=True)
             ):
-                self._count((symbols[position], kind), stamp)
+                self._count((symbols[position], kind), stamp, event)
                 own = self.hear(names[owner], times[message])
                 own.ticked_at = times[message] if kind in _KINDS else own.ticked_at
             return ticks
-        # The ticks of one stream in one message share a fate. Those up to its floor do not count.
+        # The ticks of one stream in one message share a fate, unless their collector catches up.
         keys += messages * int(np.prod(shape))
         _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
-        floors, latest, gaps = np.full(len(firsts), NEVER), _highest(alike, stamps).tolist(), []
+        latest, latest_event = (_highest(alike, each).tolist() for each in (stamps, events))
+        members = np.split(np.argsort(alike, kind="stable"), np.bincount(alike).cumsum()[:-1])
+        is_spare, gaps = np.zeros(len(ticks), bool), []
         for at in np.argsort(firsts).tolist():
-            row = firsts[at]
+            row, rows = firsts[at], members[at]
             name, symbol = self.known(names[owners[row]]), symbols[positions[row]]
             time, stream = times[messages[row]], (symbol, int(kinds[row]))
             self.hear(name, time)
             if stream[1] in _KINDS:
                 taken = self._claim(name, stream, time)
-                floors[at] = self._floor(name, stream, latest[at])
-                if stamps[row] <= floors[at] < FOREVER and stamps[row] != NEVER:
-                    taken.add(symbol)  # The gap lasts while it catches up.
+                if self._active[stream] != name:
+                    is_spare[rows] = True
+                elif stream in self._all[name].catching_up:
+                    is_spare[rows] = self._catch_up(name, stream, stamps[rows], events[rows])
+                    if is_spare[rows].any():
+                        taken.add(symbol)  # The gap lasts while it catches up.
+                else:
+                    self._count(stream, latest[at], latest_event[at])
                 gaps += [(row, each, 0) for each in sorted(taken)]
             elif stream[1] == codes.LOSS and not self.relied_on(name, [symbol]):
-                floors[at] = FOREVER
-        is_spare = values(ticks, "recv_time") <= floors[alike]
+                is_spare[rows] = True
         reasons = np.where(is_spare, np.int8(codes.STANDBY), values(ticks, "reason"))
         harmless = np.flatnonzero(is_spare & (kinds == codes.LOSS))
         return with_losses(with_columns(ticks, reason=to_arrow(reasons)), gaps, harmless)
 
-    def _floor(self, name: str, stream: Stream, latest: int) -> int:
-        """A collector that takes over may lag, and would repeat what the last one has sent."""
-        if self._active[stream] != name:
-            return FOREVER
-        own, before = self._all[name], self._count(stream, latest)
-        if stream not in own.catching_up:
-            return NEVER
-        if latest > before:
-            own.catching_up.remove(stream)
-        return before
+    def _catch_up(self, name: str, stream: Stream, stamps: Array, events: Array) -> Array:
+        """A collector that takes over may lag. Which of its ticks may the last one have sent?"""
+        counted, kind = self._counted(stream[0]), stream[1]
+        may_repeat = stamps <= counted[kind]
+        if kind == codes.TRADE:
+            is_known = (events != NEVER) & (counted[_EVENT] != NEVER)
+            is_near = stamps < counted[kind] + _LONGEST_LAG
+            may_repeat |= np.where(is_known, events <= counted[_EVENT], is_near)
+        if not may_repeat.all():
+            self._all[name].catching_up.remove(stream)
+            self._count(stream, int(stamps[~may_repeat].max()), int(events[~may_repeat].max()))
+        return may_repeat & (stamps != NEVER)
 
-    def _count(self, stream: Stream, stamp: int) -> int:
-        """Note the stamp of a tick that counts, and return the latest before it."""
+    def _counted(self, symbol: str) -> list[int]:
+        counted = self._counted_until.setdefault(symbol, [])
+        counted += [NEVER] * (_EVENT + 1 - len(counted))
+        return counted
+
+    def _count(self, stream: Stream, stamp: int, event: int) -> None:
+        """Note the times of a tick that counts."""
         symbol, kind = stream
-        if kind not in _KINDS:
-            return NEVER
-        stamps = self._counted_until.setdefault(symbol, [NEVER, NEVER])
-        before, stamps[kind] = stamps[kind], max(stamps[kind], stamp)
-        return before
+        if kind in _KINDS:
+            counted = self._counted(symbol)
+            counted[kind], counted[_EVENT] = max(counted[kind], stamp), max(counted[_EVENT], event)
 
     def known(self, name: str) -> str:
         """Topics can be made without end, so those past the limit count as one collector."""

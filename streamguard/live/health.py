@@ -90,16 +90,16 @@ class DataHealth:
         self.problems = {cause: text for cause, text in found.items() if text}
 
     def _take_pulses(self, now: int) -> None:
-        any_accepted = False
+        any_accepted, heard, self._ingress.heard = False, self._ingress.heard, set()
         for name, symbol in self._ingress.ledger.symbols.items():
             pulse = self._pulses.get(name) or self._pulses.setdefault(name, _Pulse(self._started))
-            if symbol.ticks == pulse.ticks or symbol.is_series:
+            if (symbol.ticks == pulse.ticks and name not in heard) or symbol.is_series:
                 continue
             pulse.ticks, accepted = symbol.ticks, self._ingress.last_accepted(name)
             if accepted != pulse.last_accepted:
                 self._pulses[name] = _Pulse(now, symbol.ticks, accepted, Counter(symbol.ignored))
                 any_accepted = True
-            elif (Counter(symbol.ignored) - pulse.ignored).keys() - {"closed"}:
+            elif name in heard or (Counter(symbol.ignored) - pulse.ignored).keys() - {"closed"}:
                 pulse.refused_from, pulse.refused_at = pulse.refused_from or now, now
         if any_accepted:
             self._accepted_at, self._counts = now, self._feed_counts()
@@ -145,6 +145,9 @@ class DataHealth:
             return None
         ignored = self._ignored_lately(self.dead_symbols)
         cause = f"those that came were ignored: {ignored}" if ignored else "no price has come"
+        pulses = [self._pulses[name] for name in self.dead_symbols if name in self._pulses]
+        if not ignored and any(pulse.refused_from for pulse in pulses):
+            cause = "its messages are repeats, wait for a snapshot, or are in rejected_messages"
         longest = format_duration(self._ingress.spec.label.max_gap)
         return f"no tick of {_some(self.dead_symbols)} has been accepted for {longest}: {cause}"
 

@@ -63,6 +63,8 @@ class SourceLedger(Struct, omit_defaults=True):
     is_files: bool = False  # from `publish`, and so no collector
     unstamped: bool = False
     unnumbered: bool = False
+    checksums: list[int] = []  # of its latest numbered ticks that had no time
+    topics: set[int] = set()  # of its ticks without numbers, as `senders.topic_slot` gives them
 
 
 class Schedule(Struct):
@@ -133,7 +135,9 @@ class InboxLedger(Struct):
     journal: int = 0  # the last group of messages that is committed
     rejected: int = 0
     collectors: dict[str, CollectorLedger] = {}
-    counted_until: dict[str, list[int]] = {}  # by symbol: the stamps of its last quote and trade
+    # By symbol: the stamps of its last quote and trade, and its trades' latest `event_time`.
+    counted_until: dict[str, list[int]] = {}
+    venues: dict[str, str] = {}  # by symbol: the one that its live quotes name
 
 
 class HandoverLedger(Struct):

@@ -15,7 +15,7 @@ from streamguard.core.errors import InputError
 from streamguard.core.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from streamguard.ticks import arrow_messages, codes, schema
 from streamguard.ticks.book_messages import SIDES, as_pairs
-from streamguard.ticks.column_names import VALUE_COLUMNS, find_columns
+from streamguard.ticks.column_names import VALUE_COLUMNS, find_columns, find_context
 from streamguard.ticks.incomplete_times import require_time_of_day
 from streamguard.ticks.time_parser import TimeParser
 
@@ -79,6 +79,7 @@ _JSON_TYPES: dict[str, Any] = {
 }
 _JSON_FIELDS = {name: _JSON_TYPES[type] for name, type in schema.GIVEN.items()}
 _JSON_FIELDS |= {"recv_time": Stamp | str, "heartbeat": Stamp | str, "symbols": list[str]}
+_JSON_FIELDS |= {"venue": Any}
 if TYPE_CHECKING:
     JsonTick = Any
 else:
@@ -161,7 +162,26 @@ def _plain_keys(keys: tuple[str, ...]) -> list[tuple[str, str]]:
         raise InputError(f"a tick's keys are over the limit of {_MAX_KEY_CHARACTERS:,} characters")
     own = [(key, key) for key in keys if key in ("event_time", "heartbeat", "symbols")]
     others = [key for key in keys if key != "event_time"]
+    own += [(name, keys[at]) for name, at in find_context(keys, {}).items() if name == "venue"]
     return own + [(name, others[at]) for name, at in find_columns(others).items()]
+
+
+def claims(message: Message) -> list[tuple[str | None, str | None]] | None:
+    """The source and symbol of each tick in a bad message, or None if not even that is legible."""
+    try:
+        decoded = _decode_objects(message.payload[:KEPT_BYTES])
+        items = [
+            {name: item[key] for name, key in _plain_keys(tuple(item)) if item[key] is not None}
+            for item in (decoded if isinstance(decoded, list) else [decoded])
+        ]
+    except (ValueError, msgspec.DecodeError, RecursionError, InputError):
+        return None
+
+    def text(item: dict[str, Any], name: str) -> str | None:
+        return item[name] if type(item.get(name)) is str else None
+
+    ticks = (item for item in items if item.keys().isdisjoint(("heartbeat", "factor")))
+    return [(text(tick, "source"), text(tick, "symbol")) for tick in ticks]
 
 
 def header_of(table: pa.Table) -> Header | None:
@@ -205,9 +225,11 @@ def json_table(ticks: list[JsonTick], arrival_times: Array) -> pa.Table:
             columns[name] = _typed(cells, kind)
             if name in _PARTNERS:
                 columns.setdefault(_PARTNERS[name], pa.nulls(len(ticks), pa.float64()))
+    if (cells := column("venue")) is not None:
+        columns["venue"] = _words([None if cell is None else str(cell) for cell in cells])
     if "factor" in columns:
-        dated = [t.time for t in ticks if t.factor is not None and type(t.time) is str]
-        if any(":" not in text for text in dated):
+        given = (time for t in ticks if t.factor is not None for time in (t.time, t.recv_time))
+        if any(type(time) is str and ":" not in time for time in given):
             raise InputError("an adjustment needs a time of day, since markets' days start apart")
     if is_value.any():
         require_time_of_day(

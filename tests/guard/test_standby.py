@@ -13,7 +13,8 @@ from streamguard.ticks.messages import Message
 
 
 def trade(second, symbol="X"):
-    return {"time": START + round(second * S), "symbol": symbol, "price": 100.0, "size": 1.0}
+    time = START + round(second * S)
+    return {"time": time, "event_time": time, "symbol": symbol, "price": 100.0, "size": 1.0}
 
 
 def feed(collector, start, stop):
