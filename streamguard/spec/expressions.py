@@ -102,7 +102,12 @@ def expand(name: str, template: Mapping[str, Any]) -> dict[str, str]:
     columns = {}
     for values in product(*(map(str, values) for values in lists.values())):
         pieces, given = _PLACEHOLDER.split(text), dict(zip(lists, values, strict=True))
-        pieces[1::2] = [given[key] for key in used]
+        for at in range(1, len(pieces), 2):
+            value, before = given[pieces[at]], "".join(pieces[:at])
+            is_quoted = (before.count("'") + before.count('"')) % 2
+            # Or "ask - bid" in "{x} / mid" would divide only the bid.
+            is_whole = is_quoted or re.fullmatch(r"[\w.]*|[^\w()]+|'[^']*'", value)
+            pieces[at] = value if is_whole else f"({value})"
         if (column := "_".join([name, *values])) in columns:
             raise InputError(f"'each' makes the column {column!r} twice")
         columns[column] = "".join(pieces)

@@ -143,8 +143,14 @@ def notes(spec: Spec, ledger: Ledger) -> list[str]:
             "tries again each minute. If the code must change, fix it and rebuild."
         )
     elif ledger.waiting.count > _MANY_CENSORED * samples:
-        inputs = ", ".join(sorted(spec.other_symbols | spec.series))
-        found.append(f"{ledger.waiting.count:,} samples wait for {inputs} to reach their t0.")
+        clocks = {name: ledger.clock_of(name) or 0 for name in spec.other_symbols}
+        slowest = [name for name in sorted(clocks) if clocks[name] == min(clocks.values())]
+        inputs = ", ".join(slowest + sorted(spec.series))
+        found.append(
+            f"{ledger.waiting.count:,} samples, and the folds after them, wait for {inputs} to "
+            "reach their t0. Load the missing ticks or values, and check the spelling. If a symbol "
+            "has ended, `streamguard rebuild STORE NEW_STORE` goes on without it."
+        )
     found += [
         f"{name} fell silent at {format_time(stop.since)} while other symbols went on, so samples "
         "do not wait for it, and what they read of it is null."

@@ -171,3 +171,13 @@ def test_any_text_gives_a_tree_or_a_clear_error():
 def test_the_manual_has_every_series_and_function():
     text = (ROOT / "docs/expressions.md").read_text()
     assert [name for name in (*SERIES, *FUNCTIONS) if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_a_value_of_each_stays_one_term():
+    features = {
+        "a": {"each": "{x} / mid + {k} ** 2", "x": ["ask - bid"], "k": [-1]},
+        "b": "(ask - bid) / mid + (-1) ** 2",
+        "c": {"each": "of('{name}', mid)", "name": ["BTC-USD"]},
+    }
+    spec = sg.Spec.from_dict({"features": features})
+    assert spec.trees["a_ask - bid_-1"] is spec.trees["b"] and spec.other_symbols == {"BTC-USD"}
