@@ -263,7 +263,8 @@ def mine(mid):
 def spec_file(tmp_path):
     (tmp_path / "features.py").write_text(FEATURES)
     (tmp_path / "spec.toml").write_text(
-        'walk_forward.every = "30s"\nfeatures.mine = { function = "features.py:mine" }'
+        'cleaning = false\nwalk_forward.every = "30s"\n'
+        'features.mine = { function = "features.py:mine" }'
     )
     return tmp_path / "spec.toml"
 
