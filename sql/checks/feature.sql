@@ -6,5 +6,5 @@ SELECT symbol, t0, $name || ' is ' || coalesce(stored::VARCHAR, 'null') || ', bu
 END
 FROM (SELECT symbol, t0, $column AS stored FROM claimed)
 JOIN (SELECT symbol, t0, $low AS low, $high AS high, $may_be_null AS may_be_null FROM $rows) USING (symbol, t0)
-WHERE NOT {{fits: stored}}
+WHERE NOT {{fits: stored}} AND NOT coalesce(stored BETWEEN low - $old_slack AND high + $old_slack AND $old_slack > 0, false)
 ORDER BY symbol, t0;

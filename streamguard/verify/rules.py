@@ -30,6 +30,8 @@ class Checker:
             "cutoff": cutoff,
             "start": None if cutoff is None else pinned.train_start(cutoff),
             "price_kind": price_source(spec).kind,
+            # Rows of format 1 came from differences of running sums, which lose a last bit's move.
+            "old_slack": 0.0 if "cleaning" in pinned.head.spec_tables else 1e-11,
         }
         self.values = pinned.bindings() | {key: literal(v) for key, v in settings.items()}
         self.values["checked"] = self.values["stored_samples"] if cutoff is None else "exported"
