@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamguard.core.arrow import concat
+from streamguard.core.arrow import concat, from_text
 from streamguard.core.errors import FeatureError, InputError, option
 from streamguard.core.times import format_time, parse_time
 from streamguard.engine.grouping import by_symbol
@@ -99,9 +99,9 @@ class Ingress:
 
     def _append(self, ticks: pa.Table) -> None:
         """Small tables wait, to share one run of the engine."""
-        for symbol in symbols_in(ticks):
-            if symbol not in self.ledger.symbols:
-                self.ledger.symbols[symbol] = SymbolLedger()
+        if not self.ledger.symbols.keys() >= set(from_text(ticks["symbol"])[1]):
+            for symbol in symbols_in(ticks):
+                self.ledger.symbols.setdefault(symbol, SymbolLedger())
         self._dirty = True
         self._waiting.append(ticks)
         self._waiting_rows += len(ticks)

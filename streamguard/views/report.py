@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from streamguard.core.files import output_path
-from streamguard.views import charts
 
 
 def render(**values: Any) -> str:
     """report.html, filled in with what an evaluation found."""
     from jinja2 import Environment, StrictUndefined
+
+    from streamguard.views import charts  # It needs NumPy, and every command imports this module.
 
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

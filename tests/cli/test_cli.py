@@ -44,6 +44,7 @@ def test_reading_imports_no_numba(store, arguments):
         arguments[0], store, *arguments[1:], env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     )
     assert "streamguard.store.head" in done.stderr and "numba" not in done.stderr
+    assert "streamguard.views.charts" not in done.stderr
 
 
 def test_export_then_verify(store, tmp_path):
